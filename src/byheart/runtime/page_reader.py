@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from byheart.engines.base import Logits, PagedEngine, Step
 from byheart.errors import ModelError
-from byheart.pages import PAGE_TOKENS, Context, PageFormat, Sheet
+from byheart.pages import Context, PageFormat, Sheet
 from byheart.runtime.blocks import Block, imported_tag
 from byheart.runtime.prompt import Part, Prompt
 from byheart.runtime.reader import Reader, Scope, stands_alone
@@ -21,6 +21,7 @@ class PageReader(Reader):
         super().__init__(scope, shelf, total, emit)
         self.at_hand: dict[bytes, Sheet] = {}  # the sheets read here, which may not have been stored
         self.inherited: dict[bytes, Sheet] = {}  # those that an earlier request left
+        self.drafts = not engine.recurrent
         self._engine, self._pages = engine, pages
         self._context = engine.new_context(pages)
         self._tail: tuple[bytes, list[int], Tags] | None = None  # the prompt's short last page, and its key
@@ -37,17 +38,17 @@ class PageReader(Reader):
                     context.attach(sheet, len(link.tokens), shift)
                 key = extend_key(key, "moved", links[-1].key)
             else:
-                links = chain(key, part.tokens)
+                links = self._chain(key, part.tokens)
                 tags = self.scope.tags(part.block, sources, alone=stands_alone(prompt.parts, index, prompt.head))
                 is_head = index == 0 and part.tokens == prompt.head
                 yield from self._cover(context, links, self._head_tags(prompt.parts[1].block) if is_head else tags)
                 key = links[-1].key
             sources |= (tags.holders | tags.sources) - self.scope.holders
         tokens, tags = prompt.parts[-1].tokens, Tags(self.scope.holders, sources)
-        links = chain(key, tokens)
+        links = self._chain(key, tokens)
         logits = yield from self._cover(context, links, tags, open_end=True)
-        whole = len(tokens) // PAGE_TOKENS
-        self._tail = (links[whole - 1].key if whole else key, tokens[whole * PAGE_TOKENS :], tags)
+        whole = len(tokens) // self._pages.size
+        self._tail = (links[whole - 1].key if whole else key, tokens[whole * self._pages.size :], tags)
         assert logits is not None
         return logits
 
@@ -55,13 +56,17 @@ class PageReader(Reader):
         yield from self._read_apart(head, part)
         self.at_hand.clear()  # a large pack would not fit in memory
 
-    def decode(self, token: int) -> Step:
-        return Step(self._context, [token], True, self.scope.adapter, decoding=True)
+    def decode(self, token: int, *drafts: int) -> Step:
+        assert self.drafts or not drafts
+        return Step(self._context, [token, *drafts], True, self.scope.adapter, decoding=True, every=bool(drafts))
+
+    def retract(self, tokens: int) -> None:
+        self._context.retract(tokens)
 
     def end_turn(self, decoded: list[int], answer: Sequence[int]) -> Work[None]:
         assert self._tail
         short, first = len(self._tail[1]) + len(answer), self._context.slots == 1
-        if ends_early(short, opening=first):
+        if ends_early(short, self._pages.size, opening=first):
             if len(decoded) < len(answer):  # an answer that was cut off has not run its last token
                 yield Step(self._context, answer[-1:], False, self.scope.adapter, decoding=True)
                 decoded.append(answer[-1])
@@ -71,9 +76,9 @@ class PageReader(Reader):
     def finish(self, decoded: Sequence[int]) -> None:
         if self._tail and self._context.finite:
             key, tokens, tags = self._tail
-            links = chain(key, [*tokens, *decoded])
+            links = self._chain(key, [*tokens, *decoded])
             first_slot = self._context.slots - len(links)
-            sealed = [link for link in links if self._closed or len(link.tokens) == PAGE_TOKENS]
+            sealed = [link for link in links if self._closed or len(link.tokens) == self._pages.size]
             self._keep(self._context, first_slot, sealed, tags)
         self.shelf.flush()
 
@@ -81,13 +86,13 @@ class PageReader(Reader):
         """A block's sheets as they are behind the head alone, with their links and tags."""
         assert part.block
         block, tags = part.block, self.scope.tags(part.block, alone=True)
-        head_links = chain(self.scope.seed(), head)
-        links = chain(head_links[-1].key, part.tokens)
+        head_links = self._chain(self.scope.seed(), head)
+        links = self._chain(head_links[-1].key, part.tokens)
         # What the pack's owner read or imported serves everyone. What we read stays in our own namespace,
         # where nobody else can tell from it what we asked about.
         readings = [(links, tags)]
         if block.owner:
-            owners = chain(chain(self.scope.seed(block.namespace), head)[-1].key, part.tokens)
+            owners = self._chain(self._chain(self.scope.seed(block.namespace), head)[-1].key, part.tokens)
             if not self.scope.owns(block):
                 readings.append((owners, Tags(frozenset({block.tag}))))
             readings.append((as_imported(owners, block.owner), Tags(frozenset({imported_tag(block.owner)}))))
@@ -100,6 +105,9 @@ class PageReader(Reader):
         yield from self._cover(side, head_links, self._head_tags(block), counted=False)
         yield from self._cover(side, links, tags)
         return links, [side.sealed(slot) for slot in range(len(head_links), side.slots)], tags
+
+    def _chain(self, key: bytes, tokens: Sequence[int]) -> list[Link]:
+        return chain(key, tokens, self._pages.size)
 
     def _head_tags(self, block: Block | None) -> Tags:
         return Tags(frozenset({block.owner}) if block and self.scope.owns(block) else self.scope.holders)
@@ -116,7 +124,7 @@ class PageReader(Reader):
                 context.attach(sheet, len(links[done].tokens), 0)
                 done += 1
             self._count(cached=(context.length - start) * counted)
-            if piece := links[done : done + room // PAGE_TOKENS]:
+            if piece := links[done : done + max(1, room // self._pages.size)]:
                 done += len(piece)
                 live, first_slot = open_end and done == len(links), context.slots
                 tokens = [token for link in piece for token in link.tokens]
@@ -125,7 +133,7 @@ class PageReader(Reader):
                     raise ModelError("The model's keys or values overflow float16. Use other weights or no adapter.")
                 if not live:
                     context.close()
-                self._keep(context, first_slot, piece[: len(tokens) // PAGE_TOKENS] if live else piece, tags)
+                self._keep(context, first_slot, piece[: len(tokens) // self._pages.size] if live else piece, tags)
                 self._count(computed=len(tokens) * counted)
         return logits
 
@@ -136,7 +144,7 @@ class PageReader(Reader):
         while (at := len(sheets)) < len(links):
             if found[at]:
                 count, _, match = max((_run_length(found, at, match), -match.links, match) for match in found[at])
-                sheets += self._open(match, links[at : at + count], position + at * PAGE_TOKENS, tags)
+                sheets += self._open(match, links[at : at + count], position + at * self._pages.size, tags)
                 if len(sheets) == at:
                     found[at].remove(match)
             elif sheet := self.at_hand.get(links[at].key) or self.inherited.get(links[at].key):

@@ -50,6 +50,8 @@ def stands_alone(parts: Sequence[Part], index: int, head: list[int]) -> bool:
 class Reader(ABC):
     """Puts one prompt in place, reading only what the store lacks, and stores what it reads."""
 
+    drafts = False  # whether guessed tokens may be decoded, and then taken back
+
     def __init__(self, scope: Scope, shelf: Shelf, total: int, emit: Emit) -> None:
         self.scope, self.shelf = scope, shelf
         self.cached = self.computed = 0
@@ -65,7 +67,12 @@ class Reader(ABC):
         """Store a block's pages, with no question after it."""
 
     @abstractmethod
-    def decode(self, token: int) -> Step: ...
+    def decode(self, token: int, *drafts: int) -> Step:
+        """With drafts, the step gives the logits after each of its tokens."""
+
+    def retract(self, tokens: int) -> None:
+        """Take back the last drafts of the latest step."""
+        raise NotImplementedError
 
     def end_turn(self, decoded: list[int], answer: Sequence[int]) -> Work[None]:
         """Prepare for a next turn, which will start with this prompt and `answer`. This may add to `decoded`."""

@@ -40,7 +40,8 @@ class SnapshotReader(Reader):
         yield from self._cover([Part(head), part], head)
         self.finish([])
 
-    def decode(self, token: int) -> Step:
+    def decode(self, token: int, *drafts: int) -> Step:
+        assert not drafts
         return Step(None, [token], True, self.scope.adapter, decoding=True)
 
     def finish(self, decoded: Sequence[int]) -> None:
