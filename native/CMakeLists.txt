@@ -12,7 +12,7 @@ add_compile_options(-O3 -fno-math-errno -fno-strict-aliasing)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native NOMINSIZE NOSTRIP module.cpp batch.cpp context.cpp hook.cpp)
+nanobind_add_module(_native NOMINSIZE NOSTRIP module.cpp bind_pages.cpp bind_attention.cpp bind_hook.cpp batch.cpp context.cpp hook.cpp)
 
 # One source, compiled for each instruction set that this kind of processor may have. See dispatch.h.
 function(add_kernels name)

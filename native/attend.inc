@@ -49,7 +49,7 @@ void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factor
     for (int start = 0; start < depth; start += 4 * Run) {
       ahead.fetch<(Run * Vectors * WIDTH * 3 / 4 + 63) / 64>();
       [[maybe_unused]] Ushorts narrow[Rows][Vectors];
-      UNROLL for (int i = 0; i < Run; i++, line += 4 * (Keys ? PAGE_TOKENS : lanes)) {
+      UNROLL for (int i = 0; i < Run; i++, line += 4 * lanes) {
         Ints loaded[Vectors];
         UNROLL for (int v = 0; v < Vectors; v++) pin(loaded[v] = load<Ints>(line + v * WIDTH));
         UNROLL for (int r = 0; r < Rows; r++) {
@@ -67,12 +67,12 @@ void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factor
       }
     }
 #ifdef HAS_DOT4
-    constexpr int RESTORE = 0;
+    const int restore = 0;
 #else
-    constexpr int RESTORE = Keys ? 0 : 0x10000 * (PAGE_TOKENS / 4 / Run);
+    const int restore = Keys ? 0 : 0x10000 * (depth / 4 / Run);
 #endif
     UNROLL for (int r = 0; r < Rows; r++) {
-      UNROLL for (int v = 0; v < Vectors; v++) store(sums + r * MAX_DIM + lane + v * LANES, wide[r][v] + RESTORE);
+      UNROLL for (int v = 0; v < Vectors; v++) store(sums + r * MAX_DIM + lane + v * LANES, wide[r][v] + restore);
     }
   }
   next = ahead;
@@ -90,9 +90,8 @@ INLINE void dot_codes(int rows, const uint8_t* codes, int depth, int lanes, cons
 }
 
 template <bool Keys>
-INLINE void dot_codes([[maybe_unused]] int bits, int rows, const uint8_t* codes, int dim, const uint8_t* factors,
-                      int32_t* sums, Ahead& ahead) {
-  int depth = Keys ? dim : PAGE_TOKENS, lanes = Keys ? PAGE_TOKENS : dim;
+INLINE void dot_codes([[maybe_unused]] int bits, int rows, const uint8_t* codes, int depth, int lanes,
+                      const uint8_t* factors, int32_t* sums, Ahead& ahead) {
 #ifdef HAS_DOT4
   if (lanes % (4 * LANES) == 0) dot_codes<4, 2, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
   else dot_codes<2, 2, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
@@ -102,6 +101,17 @@ INLINE void dot_codes([[maybe_unused]] int bits, int rows, const uint8_t* codes,
   else if (bits == 6) dot_codes<2, 2, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
   else dot_codes<2, 1, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
 #endif
+}
+
+// The same for 8-bit codes, which come in two halves.
+template <bool Keys>
+void dot_bytes(int rows, const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums, Ahead& ahead) {
+  alignas(64) int32_t high[BAND * MAX_DIM];
+  dot_codes<Keys>(4, rows, codes, depth, lanes, factors, sums, ahead);
+  dot_codes<Keys>(4, rows, codes + depth * lanes, depth, lanes, factors, high, ahead);
+  for (int r = 0; r < rows; r++) {
+    for (int i = r * MAX_DIM; i < r * MAX_DIM + lanes; i += LANES) store(sums + i, load<Ints>(sums + i) + load<Ints>(high + i) * 16);
+  }
 }
 
 // The same product on float16 [depth][lanes]: sums[row][lane] += factors[row][...] . halves[...][lane].
@@ -149,13 +159,21 @@ INLINE Floats round_factors(const float* x, int count, float inverse, uint8_t* t
   return to_floats(total);
 }
 
-// One page's visit. `Dim` is the head's size where that is a common one, and otherwise 0.
-template <int Dim>
+// cap * tanh(x / cap)
+INLINE Floats soft_cap(Floats x, float cap) {
+  Floats e = power_of_two(magnitude(x) * (-2.88539008f / cap));
+  return (Floats)((Words)((1 - e) / (1 + e) * cap) ^ ((Words)x & 0x80000000));
+}
+
+// One page's visit. `Dim` and `Tokens` are the sizes of the head and the page where those are common, and otherwise 0.
+template <int Dim, int Tokens>
 struct alignas(64) Visit {
-  uint8_t key_codes[PAGE_TOKENS * (Dim ? Dim : MAX_DIM)], value_codes[PAGE_TOKENS * (Dim ? Dim : MAX_DIM)];
-  float centres[MAX_DIM], key_steps[MAX_DIM], value_steps[PAGE_TOKENS];
-  float scores[BAND][PAGE_TOKENS];  // then their softmax weights
-  float scaled[BAND][Dim ? Dim : MAX_DIM];
+  static constexpr int DIM_ROOM = Dim ? Dim : MAX_DIM, TOKEN_ROOM = Tokens ? Tokens : MAX_TOKENS;
+
+  uint8_t key_codes[2 * TOKEN_ROOM * DIM_ROOM], value_codes[2 * TOKEN_ROOM * DIM_ROOM];
+  float centres[DIM_ROOM], key_steps[DIM_ROOM], value_steps[TOKEN_ROOM];
+  float scores[BAND * TOKEN_ROOM];  // [row][token], then their softmax weights
+  float scaled[BAND][DIM_ROOM];
   uint8_t factors[BAND][MAX_DIM];
   int32_t sums[BAND][MAX_DIM];
   Floats keep[BAND];  // what a higher peak leaves of the sums so far
@@ -163,34 +181,38 @@ struct alignas(64) Visit {
   int any_dim;
   Format format;
   const uint8_t *keys, *values;
+  float value_unit;
   Ahead ahead;
 
-  INLINE Visit(Tile& tile, int dim, const uint8_t* page, const uint8_t* next) : tile(tile), any_dim(dim) {
+  INLINE int size() const { return Tokens ? Tokens : format.tokens; }
+  INLINE float* scores_of(int row) { return scores + row * size(); }
+
+  INLINE Visit(Tile& tile, int dim, const uint8_t* page, Upcoming next) : tile(tile), any_dim(dim) {
     auto header = load<PageHeader>(page);
     format = header.format, keys = page + KEYS_AT, values = page + values_at(format, dim);
-    ahead = {next, next ? next + page_bytes(format, dim) : next};
+    value_unit = header.value_unit, ahead = {next.at, next.at + next.size};
     ahead.fetch<8>();
     if (format.key_bits != EXACT) {
       for (int c = 0; c < dim; c += LANES) {
         store(centres + c, load_halves(keys + 2 * c));
         store(key_steps + c, to_floats(load_bytes(keys + 2 * dim + c)) * header.key_unit);
       }
-      unpack(keys + 3 * dim, PAGE_TOKENS * dim, format.key_bits, key_codes);
-    }
-    if (format.value_bits != EXACT) {
-      for (int t = 0; t < PAGE_TOKENS; t += LANES) {
-        store(value_steps + t, to_floats(load_bytes(values + t)) * header.value_unit);
-      }
-      unpack(values + PAGE_TOKENS, PAGE_TOKENS * dim, format.value_bits, value_codes);
+      unpack(keys + 3 * dim, size() * dim, format.key_bits, key_codes);
     }
   }
 
+  INLINE void open_values() {
+    if (format.value_bits == EXACT) return;
+    for (int t = 0; t < size(); t += LANES) store(value_steps + t, to_floats(load_bytes(values + t)) * value_unit);
+    unpack(values + size(), size() * any_dim, format.value_bits, value_codes);
+  }
+
   INLINE void score(int first, int rows) {
-    const int dim = Dim ? Dim : any_dim;
+    const int dim = Dim ? Dim : any_dim, tokens = size();
     const float* queries = tile.queries + first * dim;
     if (format.key_bits == EXACT) {
-      memset(scores, 0, sizeof scores[0] * rows);
-      return dot_halves(rows, keys, dim, PAGE_TOKENS, queries, dim, scores[0], ahead);
+      memset(scores, 0, sizeof(float) * size() * rows);
+      return dot_halves(rows, keys, dim, size(), queries, dim, scores, ahead);
     }
     float middle = float((1 << format.key_bits) - 1) / 2, steps[BAND], biases[BAND];
     Floats at_centres[BAND];
@@ -208,28 +230,44 @@ struct alignas(64) Visit {
       Floats total = round_factors<true>(scaled[r], dim, 1 / steps[r], factors[r]);
       biases[r] = sum(at_centres[r] - total * (middle * steps[r]));
     }
-    dot_codes<true>(format.key_bits, rows, key_codes, dim, factors[0], sums[0], ahead);
+    if (format.key_bits == 8) dot_bytes<true>(rows, key_codes, dim, size(), factors[0], sums[0], ahead);
+    else dot_codes<true>(format.key_bits, rows, key_codes, dim, size(), factors[0], sums[0], ahead);
     for (int r = 0; r < rows; r++) {
-      UNROLL for (int t = 0; t < PAGE_TOKENS; t += LANES) {
-        store(scores[r] + t, to_floats(load<Ints>(sums[r] + t)) * steps[r] + biases[r]);
+      UNROLL for (int t = 0; t < tokens; t += LANES) {
+        store(scores_of(r) + t, to_floats(load<Ints>(sums[r] + t)) * steps[r] + biases[r]);
       }
     }
   }
 
-  INLINE void weigh(int first, int rows) {
+  INLINE void mask(int first, int rows) {
+    for (int i = 0; tile.cap && i < rows * size(); i += LANES) store(scores + i, soft_cap(load<Floats>(scores + i), tile.cap));
     for (int r = 0; r < rows; r++) {
-      int visible = tile.visible[first + r];
-      for (int t = visible; t < PAGE_TOKENS; t++) scores[r][t] = -1e30f;
+      for (int t = 0; t < tile.hidden[first + r]; t++) scores_of(r)[t] = -1e30f;
+      for (int t = tile.visible[first + r]; t < size(); t++) scores_of(r)[t] = -1e30f;
+    }
+  }
+
+  INLINE bool is_negligible(int first, int rows) {
+    Floats top = splat(-1);
+    for (int r = 0; r < rows; r++) {
+      for (int t = 0; t < size(); t += LANES) top = larger(top, load<Floats>(scores_of(r) + t) - tile.floors[first + r]);
+    }
+    return largest(top) < 0;
+  }
+
+  INLINE void weigh(int first, int rows) {
+    const int tokens = size();
+    for (int r = 0; r < rows; r++) {
       Floats before = splat(tile.peaks[first + r]), top = before;
-      UNROLL for (int t = 0; t < PAGE_TOKENS; t += LANES) top = larger(top, load<Floats>(scores[r] + t));
+      UNROLL for (int t = 0; t < tokens; t += LANES) top = larger(top, load<Floats>(scores_of(r) + t));
       float peak = tile.peaks[first + r] = largest(top);
       keep[r] = power_of_two(before - peak);
     }
     for (int r = 0; r < rows; r++) {
       Floats total = load<Floats>(tile.totals[first + r]) * keep[r], peak = splat(tile.peaks[first + r]);
-      UNROLL for (int t = 0; t < PAGE_TOKENS; t += LANES) {
-        Floats weights = power_of_two(load<Floats>(scores[r] + t) - peak);
-        store(scores[r] + t, weights);
+      UNROLL for (int t = 0; t < tokens; t += LANES) {
+        Floats weights = power_of_two(load<Floats>(scores_of(r) + t) - peak);
+        store(scores_of(r) + t, weights);
         total += weights;
       }
       store(tile.totals[first + r], total);
@@ -237,35 +275,36 @@ struct alignas(64) Visit {
   }
 
   INLINE void gather(int first, int rows) {
-    const int dim = Dim ? Dim : any_dim;
+    const int dim = Dim ? Dim : any_dim, tokens = size();
     float* outputs = tile.outputs + first * dim;
     if (format.value_bits == EXACT) {
-      int tokens = 0;
+      int seen = 0;
       for (int r = 0; r < rows; r++) {
-        tokens = most(tokens, tile.visible[first + r]);
+        seen = most(seen, tile.visible[first + r]);
         store(tile.lifts[first + r], load<Floats>(tile.lifts[first + r]) * keep[r]);
         for (float* at = outputs + r * dim; at < outputs + (r + 1) * dim; at += LANES) {
           store(at, load<Floats>(at) * keep[r]);
         }
       }
-      return dot_halves(rows, values, tokens, dim, scores[0], PAGE_TOKENS, outputs, ahead);
+      return dot_halves(rows, values, seen, dim, scores, size(), outputs, ahead);
     }
     float middle = float((1 << format.value_bits) - 1) / 2, steps[BAND];
     for (int r = 0; r < rows; r++) {
       Floats top = splat(1e-30f);
-      UNROLL for (int t = 0; t < PAGE_TOKENS; t += LANES) {
-        Floats x = load<Floats>(scores[r] + t) * load<Floats>(value_steps + t);
-        store(scores[r] + t, x);
+      UNROLL for (int t = 0; t < tokens; t += LANES) {
+        Floats x = load<Floats>(scores_of(r) + t) * load<Floats>(value_steps + t);
+        store(scores_of(r) + t, x);
         top = larger(top, x);
       }
       // Two products of a whole byte and a 7-bit code would saturate AVX2's 16-bit lanes.
       steps[r] = largest(top) * (WIDTH == 32 && format.value_bits == 7 ? 1.0f / 128 : 1.0f / 255);
     }
     for (int r = 0; r < rows; r++) {
-      Floats total = round_factors<false>(scores[r], PAGE_TOKENS, 1 / steps[r], factors[r]);
+      Floats total = round_factors<false>(scores_of(r), size(), 1 / steps[r], factors[r]);
       store(tile.lifts[first + r], load<Floats>(tile.lifts[first + r]) * keep[r] + total * (middle * steps[r]));
     }
-    dot_codes<false>(format.value_bits, rows, value_codes, dim, factors[0], sums[0], ahead);
+    if (format.value_bits == 8) dot_bytes<false>(rows, value_codes, size(), dim, factors[0], sums[0], ahead);
+    else dot_codes<false>(format.value_bits, rows, value_codes, size(), dim, factors[0], sums[0], ahead);
     for (int r = 0; r < rows; r++) {
       UNROLL for (int c = 0; c < dim; c += LANES) {
         float* at = outputs + r * dim + c;
@@ -275,17 +314,24 @@ struct alignas(64) Visit {
   }
 };
 
-template <int Dim>
-void attend(Tile& tile, int first, int end, int dim, const uint8_t* page, const uint8_t* next) {
-  Visit<Dim> visit(tile, dim, page, next);
+template <int Dim, int Tokens>
+bool attend(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcoming next) {
+  Visit<Dim, Tokens> visit(tile, dim, page, next);
+  bool used = false;
   for (; first < end; first += BAND) {
     int rows = least(BAND, end - first);
     visit.score(first, rows);
+    visit.mask(first, rows);
+    if (tile.shortlist && visit.is_negligible(first, rows)) continue;
+    if (!used) visit.open_values(), used = true;
     visit.weigh(first, rows);
     visit.gather(first, rows);
   }
+  return used;
 }
 
-void attend(Tile& tile, int first, int end, int dim, const uint8_t* page, const uint8_t* next) {
-  (dim == 64 ? attend<64> : dim == 128 ? attend<128> : attend<0>)(tile, first, end, dim, page, next);
+bool attend(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcoming next) {
+  bool common = load<Format>(page).tokens == 64;
+  auto sized = common && dim == 64 ? attend<64, 64> : common && dim == 128 ? attend<128, 64> : attend<0, 0>;
+  return sized(tile, first, end, dim, page, next);
 }

@@ -1,6 +1,7 @@
 #include "batch.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -20,7 +21,7 @@ void Batch::begin(const std::vector<Run>& runs, int group, int threads) {
   for (const Run& run : runs) {  // before any context is changed
     auto same = [&](const Run& other) { return other.context == run.context; };
     if (!(run.context->shape == runs[0].context->shape) || std::count_if(runs.begin(), runs.end(), same) > 1 ||
-        run.tokens < 1 || run.recent < 0) {
+        run.tokens < 1) {
       throw std::invalid_argument("a batch takes tokens for distinct contexts of one shape");
     }
   }
@@ -28,7 +29,9 @@ void Batch::begin(const std::vector<Run>& runs, int group, int threads) {
   runs_.clear(), jobs_.clear();
   int row = 0;
   for (const Run& run : runs) {
-    runs_.push_back({run, row, run.context->extend(run.tokens)});
+    Context& context = *run.context;
+    runs_.push_back({run, row, context.length, context.extend(run.tokens)});
+    if (context.listening) context.queries.resize(size_t(shape_.pages()) * group * run.tokens * shape_.dim);
     row += run.tokens;
     plan(int(runs_.size()) - 1, threads);
   }
@@ -49,7 +52,7 @@ void Batch::plan(int index, int threads) {
   for (int head = 0; head < shape_.heads; head++) {
     for (int first = (rows - 1) / TILE_ROWS * TILE_ROWS; first >= 0; first -= TILE_ROWS) {  // the longest first
       int count = std::min(TILE_ROWS, rows - first);
-      int slots = (run.first_place + (first + count - 1) / group_) / PAGE_TOKENS + 1;
+      int slots = (run.places.first + (first + count - 1) / group_) / run.context->page_tokens() + 1;
       int parts = std::clamp(slots / FEWEST_SLOTS, 1, wanted);
       for (int part = 0; part < parts; part++) {
         jobs_.push_back({index, head, first, count, slots * part / parts, slots * (part + 1) / parts, part, parts,
@@ -61,17 +64,23 @@ void Batch::plan(int index, int threads) {
 }
 
 void Batch::attend(const Layer& layer, int thread, int threads) {
+  auto started = std::chrono::steady_clock::now();
   append(layer, thread, threads);
   team_.meet(threads);
   Tile& tile = reinterpret_cast<Tile*>(tiles_.data())[thread];
-  for (size_t job; (job = team_.next_job()) < jobs_.size();) {
-    sweep(layer, jobs_[job], tile);
-    finish(layer, jobs_[job], tile);
+  tile.cap = layer.cap * LOG2_E;
+  for (size_t next; (next = team_.next_job()) < jobs_.size();) {
+    const Job& job = jobs_[next];
+    set_floors(layer, job, tile);
+    start(job, tile);
+    sweep(layer, job, job.first_slot, job.end_slot, tile);
+    finish(layer, job, tile);
   }
+  if (thread == 0) seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
 
 void Batch::end() {
-  for (const Placed& run : runs_) run.context->trim(1 + run.recent);
+  for (const Placed& run : runs_) run.context->settle(run.places, run.decoding);
   runs_.clear(), jobs_.clear();
 }
 
@@ -80,24 +89,22 @@ void Batch::append(const Layer& layer, int thread, int threads) {
   int turn = 0;
   for (const Placed& run : runs_) {
     Context& context = *run.context;
-    for (int place = run.first_place, end = place + run.tokens; place < end;) {
-      const Slot& slot = context.slots[place / PAGE_TOKENS];
-      int first = place % PAGE_TOKENS, row = run.first_row + place - run.first_place;
+    if (context.listening && thread == 0) listen(layer, run);
+    for (int slot = run.places.first / context.page_tokens(); slot < int(context.slots.size()); slot++) {
       for (int head = 0; head < shape_.heads; head++) {
         if (turn++ % threads != thread) continue;
-        uint8_t* page = slot.exact->page(layer.index, head);
-        for (int t = first; t < slot.tokens; t++) {
-          int from = row + t - first;
-          if (!kernels_.append(page, shape_.dim, t, layer.keys.at(from, head), layer.values.at(from, head))) {
-            context.finite = false;
-          }
-        }
-        if (slot.sealed && slot.sealed != slot.exact && context.finite) {
-          kernels_.seal(page, shape_.dim, PAGE_TOKENS, context.format, slot.sealed->page(layer.index, head));
-        }
+        context.write(slot, layer.index, head, run.places, run.first_row, layer.keys, layer.values);
       }
-      place += slot.tokens - first;
     }
+  }
+}
+
+void Batch::listen(const Layer& layer, const Placed& run) const {
+  int heads = shape_.heads * group_;
+  float* to = &run.context->queries[size_t(layer.index) * run.tokens * heads * shape_.dim];
+  for (int row = 0; row < run.tokens * heads; row++) {
+    const float* query = layer.queries.at(run.first_row + row / heads, row % heads);
+    to = std::transform(query, query + shape_.dim, to, [&](float x) { return x * layer.scale; });
   }
 }
 
@@ -122,30 +129,68 @@ void Batch::load_queries(const Layer& layer, const Job& job, int shift, Tile& ti
   }
 }
 
-void Batch::sweep(const Layer& layer, const Job& job, Tile& tile) const {
-  const Placed& run = runs_[job.run];
-  const std::vector<Slot>& slots = run.context->slots;
+void Batch::start(const Job& job, Tile& tile) const {
   memset(tile.outputs, 0, sizeof(float) * job.rows * shape_.dim);
   memset(tile.totals, 0, sizeof tile.totals[0] * job.rows);
   memset(tile.lifts, 0, sizeof tile.lifts[0] * job.rows);
   std::fill_n(tile.peaks, job.rows, -1e29f);
-  int places[TILE_ROWS];
-  for (int r = 0; r < job.rows; r++) places[r] = run.first_place + (job.first_row + r) / group_;
-  auto page_of = [&](const std::shared_ptr<Sheet>& sheet) { return sheet->page(layer.index, job.head); };
+}
 
-  for (int s = job.first_slot; s < job.end_slot; s++) {
+// The first and the recent sheets usually hold most of the weight, and never more than all of it.
+void Batch::set_floors(const Layer& layer, const Job& job, Tile& tile) const {
+  const Placed& run = runs_[job.run];
+  const Policy& policy = run.context->policy;
+  int slots = int(run.context->slots.size()), recent = run.places.first / policy.format.tokens - policy.recent;
+  tile.shortlist = false;
+  if (!run.decoding || !policy.shortlist || recent <= policy.first) return;
+  start(job, tile);
+  sweep(layer, job, 0, policy.first, tile);
+  sweep(layer, job, recent, slots, tile);
+  for (int r = 0; r < job.rows; r++) {
+    tile.floors[r] = tile.peaks[r] + std::log2(policy.shortlist * std::accumulate(tile.totals[r], tile.totals[r] + 16, 0.0f));
+  }
+  tile.shortlist = true;
+}
+
+void Batch::sweep(const Layer& layer, const Job& job, int first_slot, int end_slot, Tile& tile) const {
+  const Placed& run = runs_[job.run];
+  const Policy& policy = run.context->policy;
+  const std::vector<Slot>& slots = run.context->slots;
+  int size = policy.format.tokens, recent = run.decoding ? policy.recent : 0;
+  int own[TILE_ROWS], positions[TILE_ROWS];  // each row's slot, and its position
+  for (int r = 0; r < job.rows; r++) {
+    int token = (job.first_row + r) / group_;
+    own[r] = (run.places.first + token) / size, positions[r] = run.position + token;
+  }
+  auto hidden = [&](int r, const Slot& slot) {
+    return layer.window ? std::clamp(positions[r] + 1 - layer.window - slot.start, 0, slot.tokens) : 0;
+  };
+  while (first_slot < end_slot && hidden(0, slots[first_slot]) == slots[first_slot].tokens) first_slot++;
+
+  bool shortlist = tile.shortlist, used = true;
+  for (int s = first_slot; s < end_slot; s++) {
     const Slot& slot = slots[s];
-    if (s == job.first_slot || slot.shift != slots[s - 1].shift) load_queries(layer, job, slot.shift, tile);
+    if (s == first_slot || slot.shift != slots[s - 1].shift) load_queries(layer, job, slot.shift, tile);
     // Rows before `near` come before this sheet. Those before `far` see it exact, and the rest sealed.
-    int near = 0, start = s * PAGE_TOKENS;
-    while (near < job.rows && places[near] < start) near++;
+    int near = 0;
+    while (near < job.rows && own[near] < s) near++;
     int far = near;
-    while (slot.exact && far < job.rows && places[far] / PAGE_TOKENS <= s + run.recent) far++;
-    for (int r = near; r < job.rows; r++) tile.visible[r] = std::min(slot.tokens, places[r] - start + 1);
-    const uint8_t* next = nullptr;
-    if (s + 1 < job.end_slot) next = page_of(slots[s + 1].sealed ? slots[s + 1].sealed : slots[s + 1].exact);
-    if (near < far) kernels_.attend(tile, near, far, shape_.dim, page_of(slot.exact), next);
-    if (far < job.rows) kernels_.attend(tile, far, job.rows, shape_.dim, page_of(slot.sealed), next);
+    while (slot.exact && far < job.rows && own[far] <= s + recent) far++;
+    for (int r = near; r < job.rows; r++) {
+      tile.hidden[r] = hidden(r, slot), tile.visible[r] = std::min(slot.tokens, positions[r] - slot.start + 1);
+    }
+    Upcoming next{};
+    if (s + 1 < end_slot) {
+      const Sheet& sheet = *(slots[s + 1].sealed ? slots[s + 1].sealed : slots[s + 1].exact);
+      // After a page that was skipped, the next one's values will probably not be wanted either.
+      next = {sheet.page(layer.index, job.head), sheet.page_size(layer.index, job.head) * (used ? 8 : 5) / 8};
+    }
+    tile.shortlist = shortlist && s >= policy.first && s < own[0] - recent;
+    auto visit = [&](int first, int end, const Sheet& sheet) {
+      used = kernels_.attend(tile, first, end, shape_.dim, sheet.page(layer.index, job.head), next);
+    };
+    if (near < far) visit(near, far, *slot.exact);
+    if (far < job.rows) visit(far, job.rows, *slot.sealed);
   }
 }
 

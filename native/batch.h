@@ -14,14 +14,6 @@ struct Rope {
   bool split = false;               // pairs are (i, i + pairs) rather than (2i, 2i + 1)
 };
 
-template <class Number>
-struct Heads {
-  const char* data;
-  size_t token_bytes, head_bytes;
-
-  const Number* at(int token, int head) const { return (const Number*)(data + token * token_bytes + head * head_bytes); }
-};
-
 struct Layer {
   int index;
   float scale;
@@ -29,13 +21,17 @@ struct Layer {
   Heads<float> queries;
   Heads<uint16_t> keys, values;  // float16, of the batch's tokens alone
   float* outputs;                // [token][query head][dim]
+  float cap = 0;                 // scores become cap * tanh(score / cap), unless it is 0
+  int window = 0;                // a token sees only this many positions, its own included, unless it is 0
 };
 
 // Consecutive tokens of a batch that continue one context.
 struct Run {
   Context* context;
   int tokens;
-  int recent;  // how many sheets before its own a token sees exact, where the context still has them
+  // Only decoding has the policy's recent window and shortlist, so that reading gives the same result wherever
+  // it was interrupted and resumed from the store.
+  bool decoding;
 };
 
 class Batch {
@@ -48,10 +44,13 @@ class Batch {
   void attend(const Layer& layer, int thread, int threads);
   void end();
 
+  double seconds = 0;  // spent in `attend` so far, by its first thread
+
  private:
   struct Placed : Run {
-    int first_row;    // in the batch
-    int first_place;  // in the context, as Context::extend gives it
+    int first_row;  // in the batch
+    int position;   // of its first token
+    Places places;
   };
   // A tile of rows (token * group + query head) over a range of slots: one of `parts` that cover the context.
   struct Job {
@@ -61,7 +60,10 @@ class Batch {
   void plan(int run, int threads);
   void append(const Layer& layer, int thread, int threads);
   void load_queries(const Layer& layer, const Job& job, int shift, Tile& tile) const;
-  void sweep(const Layer& layer, const Job& job, Tile& tile) const;
+  void listen(const Layer& layer, const Placed& run) const;
+  void start(const Job& job, Tile& tile) const;
+  void set_floors(const Layer& layer, const Job& job, Tile& tile) const;
+  void sweep(const Layer& layer, const Job& job, int first_slot, int end_slot, Tile& tile) const;
   void finish(const Layer& layer, const Job& job, const Tile& tile);
   float* partial(int index) const;
 

@@ -50,13 +50,14 @@ void rotate(float* x, int dim) {
 }
 
 bool append(uint8_t* page, int dim, int token, const uint16_t* key, const uint16_t* value) {
+  int size = load<Format>(page).tokens;
   auto* keys = (uint16_t*)(page + KEYS_AT) + token;
-  auto* values = (uint16_t*)(page + values_at({EXACT, EXACT}, dim)) + token * dim;
+  auto* values = (uint16_t*)(page + KEYS_AT) + (size + token) * dim;
   float turned[MAX_DIM];
   for (int c = 0; c < dim; c += LANES) store(turned + c, load_halves(value + c));
   rotate(turned, dim);
   for (int c = 0; c < dim; c++) values[c] = to_half(turned[c]);
-  for (int c = 0; c < dim; c++) keys[c * PAGE_TOKENS] = key[c];
+  for (int c = 0; c < dim; c++) keys[c * size] = key[c];
   auto special = [](uint16_t half) { return (half & HALF_EXPONENT) == HALF_EXPONENT; };
   int bad = 0;
   for (int c = 0; c < dim; c++) bad |= special(key[c]) | special(value[c]) | special(values[c]);
@@ -66,8 +67,8 @@ bool append(uint8_t* page, int dim, int token, const uint16_t* key, const uint16
 void pack(const uint8_t* codes, int count, int bits, uint8_t* to) {
   memset(to, 0, count / 8 * bits);
   for (const uint8_t* end = codes + count; codes < end; codes += PACK) {
-    for (int width = 4, low = 0; width; width /= 2) {
-      if (!(bits & width)) continue;
+    for (int low = 0; low < bits;) {
+      int width = bits - low >= 4 ? 4 : bits - low >= 2 ? 2 : 1;
       for (int line = 0; line < 8; line++) {
         for (int i = 0; i < LINE; i += WIDTH) {
           uint8_t* at = to + line % width * LINE + i;
@@ -91,9 +92,9 @@ INLINE Ushorts plane_of(const uint8_t* planes, int line) {
   return (shift >= 0 ? bytes >> shift : bytes << -shift) & uint16_t(0x0101 * ((1 << Width) - 1) << LOW);
 }
 
-template <int Bits>
+template <int Bits, int Lines = Bits>
 void unpack(const uint8_t* __restrict planes, int count, uint8_t* __restrict codes) {
-  for (uint8_t* end = codes + count; codes < end; codes += PACK, planes += Bits * LINE) {
+  for (uint8_t* end = codes + count; codes < end; codes += PACK, planes += Lines * LINE) {
     UNROLL for (int i = 0; i < LINE; i += WIDTH) {
       UNROLL for (int line = 0; line < 8; line++) {
         store(codes + line * LINE + i, plane_of<Bits, 4>(planes + i, line) | plane_of<Bits, 2>(planes + i, line) |
@@ -103,7 +104,9 @@ void unpack(const uint8_t* __restrict planes, int count, uint8_t* __restrict cod
   }
 }
 
+// Products of 8-bit codes would overflow, so those come as their low halves and then their high halves.
 void unpack(const uint8_t* planes, int count, int bits, uint8_t* codes) {
+  if (bits == 8) return unpack<4, 8>(planes, count, codes), unpack<4, 8>(planes + 4 * LINE, count, codes + count);
   constexpr void (*BY_WIDTH[])(const uint8_t*, int, uint8_t*) = {unpack<2>, unpack<3>, unpack<4>,
                                                                  unpack<5>, unpack<6>, unpack<7>};
   BY_WIDTH[bits - MIN_BITS](planes, count, codes);
@@ -132,33 +135,41 @@ INLINE void encode_line(const uint16_t* x, int count, float centre, float step, 
   }
 }
 
+struct Bounds {
+  float low, high;
+};
+
+INLINE Bounds bounds_of(const uint16_t* line, int count) {
+  Floats first = splat_half(line), low = first, high = first;
+  for (int i = 0; i < count; i += LANES) {
+    Floats x = lane_numbers() < float(count - i) ? load_halves(line + i) : first;
+    low = smaller(low, x), high = larger(high, x);
+  }
+  return {-largest(-low), largest(high)};
+}
+
 // Each channel's codes span its whole range: the keys that a clipped range would hurt are those that draw attention.
-float seal_keys(const uint16_t* keys, int dim, int tokens, int bits, uint8_t* codes, uint8_t* to) {
-  float top = float((1 << bits) - 1), steps[MAX_DIM];
+float seal_keys(const uint16_t* keys, int dim, int tokens, Format format, uint8_t* codes, uint8_t* to) {
+  float top = float((1 << format.key_bits) - 1), steps[MAX_DIM];
   auto* centres = (uint16_t*)to;
+  int size = format.tokens;
   for (int c = 0; c < dim; c++) {
-    Floats first = splat_half(keys + c * PAGE_TOKENS), low = first, high = first;
-    for (int t = 0; t < tokens; t += LANES) {
-      Floats x = lane_numbers() < float(tokens - t) ? load_halves(keys + c * PAGE_TOKENS + t) : first;
-      low = smaller(low, x), high = larger(high, x);
-    }
-    centres[c] = to_half((largest(high) - largest(-low)) / 2);
-    Floats centre = splat_half(centres + c);
-    steps[c] = 2 * largest(larger(high - centre, centre - low)) / top;
+    auto [low, high] = bounds_of(keys + c * size, tokens);
+    centres[c] = to_half((low + high) / 2);
+    float centre = splat_half(centres + c)[0];
+    steps[c] = 2 * (high - centre > centre - low ? high - centre : centre - low) / top;
   }
   float unit = round_steps(steps, dim, to + 2 * dim);
-  for (int c = 0; c < dim; c++) {
-    encode_line(keys + c * PAGE_TOKENS, PAGE_TOKENS, splat_half(centres + c)[0], steps[c], top, c, codes);
-  }
-  pack(codes, dim * PAGE_TOKENS, bits, to + 3 * dim);
+  for (int c = 0; c < dim; c++) encode_line(keys + c * size, size, splat_half(centres + c)[0], steps[c], top, c, codes);
+  pack(codes, dim * size, format.key_bits, to + 3 * dim);
   return unit;
 }
 
 // Each token tries a few steps, from one that spans it to one that clips its extremes, and keeps the closest.
-float seal_values(const uint16_t* values, int dim, int bits, uint8_t* codes, uint8_t* to) {
+float seal_values(const uint16_t* values, int dim, Format format, uint8_t* codes, uint8_t* to) {
   constexpr int TRIES = 6;
-  float top = float((1 << bits) - 1), steps[PAGE_TOKENS];
-  for (int t = 0; t < PAGE_TOKENS; t++) {
+  float top = float((1 << format.value_bits) - 1), steps[MAX_TOKENS];
+  for (int t = 0; t < format.tokens; t++) {
     const uint16_t* x = values + t * dim;
     Floats extent = splat(1e-12f);
     for (int c = 0; c < dim; c += LANES) extent = larger(extent, magnitude(load_halves(x + c)));
@@ -174,22 +185,72 @@ float seal_values(const uint16_t* values, int dim, int bits, uint8_t* codes, uin
       if (i == 0 || error < best) best = error, steps[t] = step;
     }
   }
-  float unit = round_steps(steps, PAGE_TOKENS, to);
-  for (int t = 0; t < PAGE_TOKENS; t++) encode_line(values + t * dim, dim, 0, steps[t], top, t, codes);
-  pack(codes, dim * PAGE_TOKENS, bits, to + PAGE_TOKENS);
+  float unit = round_steps(steps, format.tokens, to);
+  for (int t = 0; t < format.tokens; t++) encode_line(values + t * dim, dim, 0, steps[t], top, t, codes);
+  pack(codes, dim * format.tokens, format.value_bits, to + format.tokens);
   return unit;
 }
 
 void seal(const uint8_t* exact, int dim, int tokens, Format format, uint8_t* page) {
-  alignas(64) uint8_t codes[PAGE_TOKENS * MAX_DIM];
-  size_t count = PAGE_TOKENS * dim;
+  alignas(64) uint8_t codes[MAX_TOKENS * MAX_DIM];
+  size_t count = format.tokens * dim;
   auto *keys = (const uint16_t*)(exact + KEYS_AT), *values = keys + count;
   PageHeader header = {format, {}, 0, 0};
   memset(codes, 0, count);
   if (format.key_bits == EXACT) memcpy(page + KEYS_AT, keys, 2 * count);
-  else header.key_unit = seal_keys(keys, dim, tokens, format.key_bits, codes, page + KEYS_AT);
+  else header.key_unit = seal_keys(keys, dim, tokens, format, codes, page + KEYS_AT);
   memset(codes, 0, count);
   if (format.value_bits == EXACT) memcpy(page + values_at(format, dim), values, 2 * count);
-  else header.value_unit = seal_values(values, dim, format.value_bits, codes, page + values_at(format, dim));
+  else header.value_unit = seal_values(values, dim, format, codes, page + values_at(format, dim));
   store(page, header);
+}
+
+Spread spread_of(const uint16_t* halves, int lines, int stride, int count) {
+  float squares = 1e-12f, widest = 1e-6f;
+  for (int i = 0; i < lines; i++) {
+    auto [low, high] = bounds_of(halves + i * stride, count);
+    squares += (high - low) * (high - low) / lines;
+    widest = high - low > widest ? high - low : widest;
+  }
+  float range = __builtin_log2f(squares) / 2;
+  return {range, __builtin_log2f(widest) - range};
+}
+
+void measure(const uint8_t* exact, int dim, int tokens, Spread* spreads) {
+  int size = load<Format>(exact).tokens;
+  auto* keys = (const uint16_t*)(exact + KEYS_AT);
+  spreads[0] = spread_of(keys, dim, size, tokens);
+  spreads[1] = spread_of(keys + size * dim, tokens, dim, dim);
+}
+
+// One side of a page, as numbers[line][lane]. Values have no centres.
+void decode_side(const uint8_t* side, int bits, float unit, int lines, int lanes, bool centred, float* numbers) {
+  int count = lines * lanes;
+  if (bits == EXACT) {
+    for (int i = 0; i < count; i += LANES) store(numbers + i, load_halves(side + 2 * i));
+    return;
+  }
+  alignas(64) uint8_t codes[2 * MAX_TOKENS * MAX_DIM];
+  const uint8_t* steps = side + (centred ? 2 * lines : 0);
+  unpack(steps + lines, count, bits, codes);
+  for (int line = 0; line < lines; line++) {
+    Floats centre = centred ? splat_half(side + 2 * line) : Floats{};
+    for (int lane = 0; lane < lanes; lane += LANES) {
+      const uint8_t* at = codes + (line / 4 * lanes + lane) * 4;
+      Words four = bits == 8 ? load<Words>(at) | load<Words>(at + count) << 4 : load<Words>(at);
+      Floats offsets = to_floats((Ints)(four >> line % 4 * 8 & 255)) - float((1 << bits) - 1) / 2;
+      store(numbers + line * lanes + lane, centre + offsets * (steps[line] * unit));
+    }
+  }
+}
+
+void decode(const uint8_t* page, int dim, float* keys, float* values) {
+  auto header = load<PageHeader>(page);
+  int size = header.format.tokens;
+  decode_side(page + KEYS_AT, header.format.key_bits, header.key_unit, dim, size, true, values);  // by channel, for now
+  for (int t = 0; t < size; t++) {
+    for (int c = 0; c < dim; c++) keys[t * dim + c] = values[c * size + t];
+  }
+  decode_side(page + values_at(header.format, dim), header.format.value_bits, header.value_unit, size, dim, false, values);
+  for (int t = 0; t < size; t++) rotate(values + t * dim, dim);
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "team.h"
 
@@ -12,7 +13,8 @@ namespace {
 
 bool is_known(Format format) {
   auto known = [](int bits) { return bits == EXACT || (bits >= MIN_BITS && bits <= MAX_BITS); };
-  return known(format.key_bits) && known(format.value_bits);
+  return known(format.key_bits) && known(format.value_bits) &&
+         (format.tokens == 32 || format.tokens == 64 || format.tokens == MAX_TOKENS);
 }
 
 void require(bool condition, const char* message) {
@@ -21,7 +23,7 @@ void require(bool condition, const char* message) {
 
 void check(Shape shape) {
   require(shape.is_supported(), "heads must have a size that is a multiple of 32, up to 256");
-  require(double(shape.layers) * shape.heads * page_bytes({EXACT, EXACT}, shape.dim) < 4e9, "too many heads");
+  require(double(shape.layers) * shape.heads * page_bytes(exact_format(MAX_TOKENS), shape.dim) < 4e9, "too many heads");
 }
 
 }  // namespace
@@ -46,6 +48,7 @@ Sheet::Sheet(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<voi
     require(at + sizeof header <= size, "a sheet is cut short");
     memcpy(&header, bytes + at, sizeof header);
     require(is_known(header.format), "a page has an unknown format");
+    require(i == 0 || header.format.tokens == format(0, 0).tokens, "a sheet's pages differ in size");
     require(std::isfinite(header.key_unit) && std::isfinite(header.value_unit), "a page's scale is not finite");
     starts_.push_back(uint32_t(at));
     size_t each = page_bytes(header.format, shape.dim);
@@ -56,56 +59,121 @@ Sheet::Sheet(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<voi
   starts_.push_back(uint32_t(at));
 }
 
-Context::Context(Shape shape, Format format, const Kernels& kernels) : shape(shape), format(format), kernels_(kernels) {
+std::shared_ptr<Sheet> Sheet::compacted() const {
+  size_t size = 0, at = 0;
+  for (int i = 0; i < shape.pages(); i++) size += page_bytes(format(0, i), shape.dim);
+  auto buffer = std::make_shared<Buffer>();
+  buffer->reserve(size);
+  for (int i = 0; i < shape.pages(); at += page_bytes(format(0, i++), shape.dim)) {
+    memcpy(buffer->data() + at, page(0, i), page_bytes(format(0, i), shape.dim));
+  }
+  return std::make_shared<Sheet>(shape, buffer->data(), size, buffer);
+}
+
+Context::Context(Shape shape, Policy policy, const Kernels& kernels) : shape(shape), kernels(kernels), policy(policy) {
   check(shape);
-  require(is_known(format), "keys and values take 2 to 7 bits, or 16");
+  require(is_known(policy.format), "keys and values take 2 to 8 bits, or 16, in pages of 32, 64 or 128 tokens");
+  require(policy.first >= 0 && policy.recent >= 0 && policy.shortlist >= 0, "windows and shares cannot be negative");
+  const Selector* selector = policy.selector.get();
+  require(!selector || (selector->biases.size() == size_t(shape.pages()) * 2 * WIDTHS &&
+                        selector->weights.size() == 2 * WIDTHS * FEATURES),
+          "the selector is for another shape");
 }
 
 void Context::attach(std::shared_ptr<Sheet> sheet, int tokens, int shift) {
   require(sheet && sheet->shape == shape, "the sheet is of another shape");
-  require(tokens > 0 && tokens <= PAGE_TOKENS, "a sheet holds 1 to 64 tokens");
+  require(sheet->format(0, 0).tokens == page_tokens(), "the sheet has pages of another size");
+  require(tokens > 0 && tokens <= page_tokens(), "a sheet holds at least one token, and at most a page of them");
   close();
-  slots.push_back({std::move(sheet), nullptr, tokens, shift});
+  slots.push_back({std::move(sheet), nullptr, length, tokens, shift});
   length += tokens;
 }
 
-// The first sheet stays exact: it holds the attention sink, which outweighs every other token.
 void Context::prepare_seal(Slot& slot) {
-  bool stays = &slot == &slots.front() || (format.key_bits == EXACT && format.value_bits == EXACT);
+  Format format = policy.selector ? exact_format(page_tokens()) : policy.format;
+  bool stays = &slot - slots.data() < policy.first ||
+               (!policy.selector && format.key_bits == EXACT && format.value_bits == EXACT);
   slot.sealed = stays ? slot.exact : std::make_shared<Sheet>(shape, format);
+  slot.loose = !stays && policy.selector;
+}
+
+void Context::seal(const Slot& slot, int layer, int head) {
+  if (!slot.sealed || slot.sealed == slot.exact || !finite) return;
+  const uint8_t* exact = slot.exact->page(layer, head);
+  Format format = policy.format;
+  if (policy.selector) {
+    Spread spreads[2];
+    kernels.measure(exact, shape.dim, slot.tokens, spreads);
+    float position = std::log2(1 + float(slot.start) / page_tokens());
+    format.key_bits = policy.selector->choose(layer * shape.heads + head, 0, position, spreads[0]);
+    format.value_bits = policy.selector->choose(layer * shape.heads + head, 1, position, spreads[1]);
+  }
+  kernels.seal(exact, shape.dim, slot.tokens, format, slot.sealed->page(layer, head));
 }
 
 void Context::close() {
   if (!slots.empty() && !slots.back().sealed) {
-    Slot& slot = slots.back();
-    prepare_seal(slot);
-    for (int i = 0; slot.sealed != slot.exact && finite && i < shape.pages(); i++) {
-      int layer = i / shape.heads, head = i % shape.heads;
-      kernels_.seal(slot.exact->page(layer, head), shape.dim, slot.tokens, format, slot.sealed->page(layer, head));
-    }
+    prepare_seal(slots.back());
+    for (int i = 0; i < shape.pages(); i++) seal(slots.back(), i / shape.heads, i % shape.heads);
   }
-  trim(0);
+  keep_exact_from(int(slots.size()));
+  retractable_ = 0;
 }
 
-int Context::extend(int tokens) {
+void Context::retract(int tokens) {
+  require(tokens >= 0 && tokens <= retractable_, "only tokens of the latest decoding run can be taken back");
+  retractable_ -= tokens, length -= tokens;
+  for (; tokens && tokens >= slots.back().tokens; slots.pop_back()) tokens -= slots.back().tokens;
+  if (!tokens) return;
+  Slot& slot = slots.back();
+  slot.sealed.reset(), slot.tokens -= tokens;
+  // A short sheet's spare tokens are sealed and stored with it, so they go back to zero.
+  const uint16_t zeros[MAX_DIM] = {};
+  for (int i = 0; i < shape.pages(); i++) {
+    for (int t = 0; t < tokens; t++) kernels.append(slot.exact->page(0, i), shape.dim, slot.tokens + t, zeros, zeros);
+  }
+}
+
+Places Context::extend(int tokens) {
   require(tokens > 0, "a run needs tokens");
-  int first = -1;
-  length += tokens;
+  Places places{-1, tokens};
   while (tokens) {
     if (slots.empty() || slots.back().sealed) {
-      slots.push_back({nullptr, std::make_shared<Sheet>(shape, Format{EXACT, EXACT}), 0, 0});
+      slots.push_back({nullptr, std::make_shared<Sheet>(shape, exact_format(page_tokens())), length, 0, 0});
     }
     Slot& slot = slots.back();
-    if (first < 0) first = int(slots.size() - 1) * PAGE_TOKENS + slot.tokens;
-    int taken = std::min(tokens, PAGE_TOKENS - slot.tokens);
-    slot.tokens += taken, tokens -= taken;
-    if (slot.tokens == PAGE_TOKENS) prepare_seal(slot);
+    if (places.first < 0) places.first = int(slots.size() - 1) * page_tokens() + slot.tokens;
+    int taken = std::min(tokens, page_tokens() - slot.tokens);
+    slot.tokens += taken, length += taken, tokens -= taken;
+    if (slot.tokens == page_tokens()) prepare_seal(slot);
   }
-  return first;
+  return places;
 }
 
-void Context::trim(int kept) {
-  for (int i = int(slots.size()) - 1 - kept; i >= 0 && slots[i].exact; i--) slots[i].exact.reset();
+void Context::write(int index, int layer, int head, Places places, int row, Heads<uint16_t> keys, Heads<uint16_t> values) {
+  const Slot& slot = slots[index];
+  int start = index * page_tokens();
+  for (int t = std::max(places.first - start, 0); t < slot.tokens; t++) {
+    int from = row + start + t - places.first;
+    if (!kernels.append(slot.exact->page(layer, head), shape.dim, t, keys.at(from, head), values.at(from, head))) {
+      finite = false;
+    }
+  }
+  seal(slot, layer, head);
+}
+
+// A decoding run may be taken back, so it keeps what its first token saw exact.
+void Context::settle(Places places, bool decoding) {
+  keep_exact_from(decoding ? places.first / page_tokens() - policy.recent : int(slots.size()) - 1);
+  retractable_ = decoding ? places.count : 0;
+}
+
+// Frees the exact sheets before `first`, and the spare room of those just sealed.
+void Context::keep_exact_from(int first) {
+  for (int i = int(slots.size()) - 1; i >= 0 && slots[i].exact; i--) {
+    if (std::exchange(slots[i].loose, false)) slots[i].sealed = slots[i].sealed->compacted();
+    if (i < first) slots[i].exact.reset();
+  }
 }
 
 }  // namespace byheart

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "kernels.h"
+#include "policy.h"
 
 namespace byheart {
 
@@ -19,6 +19,14 @@ struct Shape {
   bool is_supported() const { return layers > 0 && heads > 0 && dim > 0 && dim % 32 == 0 && dim <= MAX_DIM; }
 };
 
+template <class Number>
+struct Heads {
+  const char* data;
+  size_t token_bytes, head_bytes;
+
+  const Number* at(int token, int head) const { return (const Number*)(data + token * token_bytes + head * head_bytes); }
+};
+
 // Pages one after another, by layer and then head. Segments hold sheets exactly so.
 class Sheet {
  public:
@@ -27,8 +35,13 @@ class Sheet {
   // Stored bytes, which `owner` keeps alive. Throws unless they are exactly a sheet of this shape.
   Sheet(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<void> owner);
 
+  // A copy with no gaps, of a sheet whose pages were written narrower than it had room for.
+  std::shared_ptr<Sheet> compacted() const;
+
   const Shape shape;
   uint8_t* page(int layer, int head) const { return bytes_ + starts_[layer * shape.heads + head]; }
+  size_t page_size(int layer, int head) const { return page(layer, head + 1) - page(layer, head); }
+  Format format(int layer, int head) const { return *reinterpret_cast<const Format*>(page(layer, head)); }
   const uint8_t* bytes() const { return bytes_; }
   size_t size() const { return starts_.back(); }
 
@@ -42,32 +55,51 @@ class Sheet {
 struct Slot {
   std::shared_ptr<Sheet> sealed;  // what is stored, and what later tokens see; null until the sheet is whole
   std::shared_ptr<Sheet> exact;   // the float16 original, while it is in the live tail
+  int start;                      // the position of its first token
   int tokens;
-  int shift;  // how far the tokens now lie from the positions at which they were read
+  int shift;           // how far the tokens now lie from the positions at which they were read
+  bool loose = false;  // `sealed` still has room for pages of any width
+};
+
+// Tokens that Context::extend made room for. A place is slot * page size + token.
+struct Places {
+  int first, count;
 };
 
 class Context {
  public:
-  Context(Shape shape, Format format, const Kernels& kernels);
+  Context(Shape shape, Policy policy, const Kernels& kernels);
 
   // Closes the live tail and adds a stored sheet, of which `tokens` count.
   void attach(std::shared_ptr<Sheet> sheet, int tokens, int shift);
   // Seals the last sheet although it is short. The next token starts a new one.
   void close();
-  // Makes room for tokens that a Batch will write. Returns where the first goes: slot * PAGE_TOKENS + token.
-  int extend(int tokens);
-  // Frees the exact sheets of all but the last `slots`.
-  void trim(int slots);
+  // Takes back the last tokens of the latest decoding run, as if they had never been written.
+  void retract(int tokens);
+
+  // New tokens take three steps: room is made, each layer and head is written, and the run is settled.
+  Places extend(int tokens);
+  // Writes those of `places` that lie in one slot, and seals its page if they fill it. `row` is the first place's.
+  void write(int slot, int layer, int head, Places places, int row, Heads<uint16_t> keys, Heads<uint16_t> values);
+  void settle(Places places, bool decoding);
+
+  int page_tokens() const { return policy.format.tokens; }
 
   const Shape shape;
-  const Format format;
+  const Kernels& kernels;
+  Policy policy;
   std::vector<Slot> slots;
   int length = 0;  // the position of the next token
   std::atomic<bool> finite{true};
+  // While `listening`, each run leaves its queries here, times the attention's scale: [layer][token][head][channel].
+  bool listening = false;
+  std::vector<float> queries;
 
  private:
   void prepare_seal(Slot& slot);
-  const Kernels& kernels_;
+  void seal(const Slot& slot, int layer, int head);
+  void keep_exact_from(int slot);
+  int retractable_ = 0;
 };
 
 }  // namespace byheart

@@ -139,6 +139,12 @@ void Hook::begin(const std::vector<Run>& runs) {
   for (const Run& run : runs) rows_ += run.tokens;
 }
 
+std::vector<Rope> Hook::ropes() const {
+  std::vector<Rope> ropes;
+  for (const Site& site : sites_) ropes.push_back(site.rope);
+  return ropes;
+}
+
 void Hook::end() {
   batch_.end();
   if (sites_run_ != shape.layers) throw std::runtime_error("llama.cpp's graph did not pass every layer through the hook");

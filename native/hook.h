@@ -27,6 +27,9 @@ class Hook {
   // Throws if the graph did not take every layer through the hook.
   void end();
 
+  std::vector<Rope> ropes() const;  // each layer's
+  double seconds() const { return batch_.seconds; }
+
   Shape shape{};
   int group = 0;
   std::string refusal;  // why this model cannot be served; empty if it can

@@ -14,7 +14,23 @@ struct alignas(64) Tile {
   float totals[TILE_ROWS][16];         // the weights' sum, spread over a vector's lanes
   float lifts[TILE_ROWS][16];          // what unsigned value codes added to every channel, likewise
   float peaks[TILE_ROWS];              // the largest score so far
-  int visible[TILE_ROWS];              // how many of the next page's tokens each row may see
+  float floors[TILE_ROWS];             // with `shortlist`, a page is skipped if no score reaches its row's floor
+  int hidden[TILE_ROWS];               // each row sees the next page's tokens from `hidden` up to `visible`
+  int visible[TILE_ROWS];
+  float cap;  // what soft-capping keeps scores within, or 0
+  bool shortlist;
+};
+
+// Bytes that will be wanted next.
+struct Upcoming {
+  const uint8_t* at;
+  size_t size;
+};
+
+// How far one side of a page spreads, over its lines: the channels of keys, or the tokens of values.
+struct Spread {
+  float range;     // log2 of the lines' ranges, as a root mean square
+  float outliers;  // log2 of how many times wider than that the widest line is
 };
 
 constexpr int FEW_TOKENS = 4;
@@ -35,8 +51,12 @@ struct Kernels {
   bool (*append)(uint8_t* page, int dim, int token, const uint16_t* key, const uint16_t* value);
   // Compresses the first `tokens` of an exact page.
   void (*seal)(const uint8_t* exact, int dim, int tokens, Format format, uint8_t* page);
-  // Takes rows [first, end) of a tile over a page, and meanwhile fetches the page `next`, if there is one.
-  void (*attend)(Tile& tile, int first, int end, int dim, const uint8_t* page, const uint8_t* next);
+  // The spreads of the keys and of the values in the first `tokens` of an exact page.
+  void (*measure)(const uint8_t* exact, int dim, int tokens, Spread* spreads);
+  // The numbers that a page stands for, both [token][channel], with the values turned back.
+  void (*decode)(const uint8_t* page, int dim, float* keys, float* values);
+  // Takes rows [first, end) of a tile over a page, and meanwhile fetches `next`. False if all of them skipped it.
+  bool (*attend)(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcoming next);
   // The Hadamard rotation of values, which is its own inverse.
   void (*rotate)(float* x, int dim);
 

@@ -1,4 +1,4 @@
-// The layout of a page: the keys and values of 64 tokens, for one layer and KV head.
+// The layout of a page: the keys and values of 32, 64 or 128 tokens, for one layer and KV head.
 //
 //   header   32 bytes, below
 //   keys     exact:      float16 [channel][token]
@@ -20,31 +20,34 @@
 
 namespace byheart {
 
-constexpr int PAGE_TOKENS = 64;
+constexpr int MAX_TOKENS = 128;
 constexpr int MAX_DIM = 256;
 constexpr int EXACT = 16;
-constexpr int MIN_BITS = 2, MAX_BITS = 7;  // two products of wider codes overflow AVX2's 16-bit lanes
+constexpr int MIN_BITS = 2, MAX_BITS = 8;
 
 struct Format {
   uint8_t key_bits, value_bits;
+  uint8_t tokens;  // that the page has room for
 };
 
 struct PageHeader {
   Format format;
-  uint8_t unused[22];
+  uint8_t unused[21];
   float key_unit, value_unit;
 };
 static_assert(sizeof(PageHeader) == 32);
 
 static constexpr size_t KEYS_AT = sizeof(PageHeader);
 
+static constexpr Format exact_format(int tokens) { return {EXACT, EXACT, uint8_t(tokens)}; }
+
 static constexpr size_t values_at(Format format, int dim) {
-  return KEYS_AT + PAGE_TOKENS / 8 * dim * format.key_bits + (format.key_bits == EXACT ? 0 : 3 * dim);
+  return KEYS_AT + format.tokens / 8 * dim * format.key_bits + (format.key_bits == EXACT ? 0 : 3 * dim);
 }
 
 static constexpr size_t page_bytes(Format format, int dim) {
-  return values_at(format, dim) + PAGE_TOKENS / 8 * dim * format.value_bits +
-         (format.value_bits == EXACT ? 0 : PAGE_TOKENS);
+  return values_at(format, dim) + format.tokens / 8 * dim * format.value_bits +
+         (format.value_bits == EXACT ? 0 : format.tokens);
 }
 
 }  // namespace byheart

@@ -1,32 +1,82 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-PAGE_TOKENS: int
 GGML_VERSION: str
 
 def instruction_sets() -> list[str]: ...
-def page_bytes(key_bits: int, value_bits: int, dim: int, /) -> int: ...
+def page_bytes(key_bits: int, value_bits: int, tokens: int, dim: int, /) -> int: ...
 def map_file(descriptor: int, size: int, /) -> NDArray[np.uint8]: ...
 
+class Policy:
+    def __init__(
+        self, key_bits: int, value_bits: int, tokens: int, first: int, recent: int, shortlist: float, /
+    ) -> None: ...
+    def select(self, biases: NDArray[np.float32], weights: NDArray[np.float32], /) -> None: ...
+
 class Sheet:
+    page_tokens: int
     def __init__(self, shape: tuple[int, int, int], data: NDArray[np.uint8], /) -> None: ...
     def bytes(self) -> NDArray[np.uint8]: ...
+    def decode(self) -> NDArray[np.float32]:
+        """[keys, values][layer][head][token][channel], for all the tokens that it has room for."""
+    def widths(self) -> NDArray[np.uint8]:
+        """[layer][head][keys, values]"""
+    def spreads(self, tokens: int, /) -> NDArray[np.float32]:
+        """Of an exact sheet: [layer][head][keys, values][range, outliers]."""
 
-class Context:
+class CpuContext:
     length: int
     slots: int
     finite: bool
-    def __init__(self, shape: tuple[int, int, int], key_bits: int, value_bits: int, kernels: str, /) -> None: ...
+    listening: bool
+    def __init__(self, shape: tuple[int, int, int], policy: Policy, kernels: str, /) -> None: ...
     def attach(self, sheet: Sheet, tokens: int, shift: int, /) -> None: ...
     def close(self) -> None: ...
+    def retract(self, tokens: int, /) -> None: ...
     def sealed(self, slot: int, /) -> Sheet: ...
+    def span(self, slot: int, /) -> tuple[Sheet, int, int]:
+        """A slot's sheet, which is the exact one while it is open, with its tokens and shift."""
+    def write(self, keys: NDArray[np.float16], values: NDArray[np.float16], /) -> None:
+        """Add tokens that attended elsewhere: [layer][token][head][channel]."""
+    def queries(self) -> NDArray[np.float32]:
+        """While listening, those of the last run times the attention's scale: flat [layer][token][head][channel]."""
+
+class Rope:
+    frequencies: list[float]
+    split: bool
+    def __init__(self, frequencies: list[float], split: bool, /) -> None: ...
+
+class Attention:
+    seconds: float
+    def __init__(self, kernels: str, threads: int, openmp: tuple[int, int, int], /) -> None:
+        """`openmp` has the addresses of GOMP_parallel, omp_get_thread_num and omp_get_num_threads, or zeros."""
+    def begin(self, runs: list[tuple[Any, int, bool]], group: int, /) -> None:
+        """Each run is a CpuContext, its count of new tokens, and whether they are being decoded."""
+    def attend(
+        self,
+        queries: NDArray[np.float32],
+        keys: NDArray[np.float16],
+        values: NDArray[np.float16],
+        outputs: NDArray[np.float32],
+        scale: float,
+        rope: Rope,
+        cap: float,
+        window: int,
+        /,
+    ) -> None:
+        """The next layer. Arrays are [token][head][channel]; only `outputs` and the channels must be contiguous."""
+    def end(self) -> None: ...
 
 class Hook:
     callback: int
     address: int
     shape: tuple[int, int, int]
+    ropes: list[Rope]
+    seconds: float
     refusal: str
     movable: bool
     def __init__(self, kernels: str, threads: int, /) -> None: ...
-    def begin(self, runs: list[tuple[Context, int, int]], /) -> None: ...
+    def begin(self, runs: list[tuple[Any, int, bool]], /) -> None: ...
     def end(self) -> None: ...

@@ -1,12 +1,12 @@
 """The engines that run the weights, behind the protocol in `base`."""
 
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 
 from byheart import models
 from byheart.engines.base import Engine
 from byheart.engines.libraries import import_llama
-from byheart.errors import ModelError
 from byheart.settings import Settings
 
 
@@ -14,7 +14,9 @@ def open_engine(settings: Settings, *, download: bool = True, progress: Callable
     """Load the model that the settings name."""
     name = models.parse_name(settings.model)
     if name.engine != "llamacpp":
-        raise ModelError(f"This version has no {name.engine} engine. Name a GGUF or safetensors model without it.")
+        package = importlib.import_module(f"{__name__}.{name.engine}")
+        engine: Engine = package.open_engine(name.name, settings, download=download, progress=progress)
+        return engine
     path = models.resolve(name.name, settings.home, download=download, progress=progress)
     import_llama()
     from byheart.engines import llamacpp

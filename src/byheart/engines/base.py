@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from byheart.models.digests import digest, settled_stamp, stamp
-from byheart.pages import Context, PageFormat, Shape
+from byheart.pages import Context, CpuContext, PageFormat, Shape
 
 Logits = NDArray[np.float32]
+MOST_LOGITS = 64  # how many tokens of one run may have theirs
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,10 @@ class Step:
     tokens: Sequence[int]
     logits: bool  # whether the last token's are wanted
     adapter: Adapter | None = None
-    # A token being decoded sees the page before its own exact. One being read does not, so that reading
+    # A token being decoded sees the recent pages exact. One being read does not, so that reading
     # gives the same result wherever it was interrupted and resumed from the store.
     decoding: bool = False
+    every: bool = False  # whether the logits are those of every token, as [token][vocabulary]
 
 
 class Engine(ABC):
@@ -101,9 +103,25 @@ class PagedEngine(Engine):
     shape: Shape
     movable: bool  # whether pages may be attached at other positions than they were read at
     kernels: str
+    # Recurrent layers keep a state for each context besides its pages. It starts empty, `attach` leaves it as it
+    # is, and it cannot be retracted.
+    recurrent = False
+
+    @property
+    def attention_seconds(self) -> float | None:
+        """The time spent in attention so far, where that is known."""
+        return None
+
+    def save_state(self, context: Context) -> NDArray[np.uint8]:
+        """The recurrent state after the context's last step."""
+        raise NotImplementedError
+
+    def load_state(self, context: Context, state: NDArray[np.uint8]) -> bool:
+        """Replace the context's recurrent state. False if it is refused, which leaves the state as it was."""
+        raise NotImplementedError
 
     def new_context(self, pages: PageFormat) -> Context:
-        return Context(self.shape, pages.key_bits, pages.value_bits, self.kernels)
+        return CpuContext(self.shape, pages.policy(), self.kernels)
 
 
 class SnapshotEngine(Engine):

@@ -1,53 +1,52 @@
 """Page formats, and the native types that hold pages and attend on them."""
 
-import re
-from dataclasses import dataclass
+from typing import Protocol
 
-from byheart._native import PAGE_TOKENS, Context, Sheet, instruction_sets, page_bytes
+from byheart._native import Attention, CpuContext, Rope, Sheet, instruction_sets
 from byheart.errors import InputError
+from byheart.pages.formats import EXACT, PAGE_TOKENS, PageFormat, Shape
 
 __all__ = [
     "EXACT",
     "LAYOUT_VERSION",
     "PAGE_TOKENS",
+    "Attention",
     "Context",
+    "CpuContext",
     "PageFormat",
+    "Rope",
     "Shape",
     "Sheet",
     "choose_kernels",
 ]
 
 # Part of every segment's name: raise it when native/page.h changes, and old segments are read again.
-LAYOUT_VERSION = 1
-
-Shape = tuple[int, int, int]  # layers, KV heads, head size
+LAYOUT_VERSION = 2
 
 
-@dataclass(frozen=True)
-class PageFormat:
-    key_bits: int
-    value_bits: int
+class Context(Protocol):
+    """The sheets that one sequence attends to, wherever they are held."""
 
-    @classmethod
-    def parse(cls, name: str) -> "PageFormat":
-        if name.lower() in _NAMED:
-            return _NAMED[name.lower()]
-        if match := re.fullmatch(r"k([2-7]|16)v([2-7]|16)", name.lower()):
-            return cls(int(match[1]), int(match[2]))
-        raise InputError(
-            f"There is no page format {name!r}. Use {', '.join(_NAMED)}, or widths such as k5v4 (2 to 7, or 16)."
-        )
+    length: int  # the position of the next token
 
-    def __str__(self) -> str:
-        return f"k{self.key_bits}v{self.value_bits}"
+    @property
+    def slots(self) -> int:
+        """How many sheets it has, with the open one."""
 
-    def sheet_bytes(self, shape: Shape) -> int:
-        layers, heads, dim = shape
-        return layers * heads * page_bytes(self.key_bits, self.value_bits, dim)
+    @property
+    def finite(self) -> bool:
+        """Whether every key and value so far fits float16."""
 
+    def attach(self, sheet: Sheet, tokens: int, shift: int, /) -> None:
+        """Close, then add a sheet whose first `tokens` now lie `shift` positions after where they were read."""
 
-EXACT = PageFormat(16, 16)
-_NAMED = {"default": PageFormat(5, 4), "exact": EXACT}
+    def close(self) -> None:
+        """Seal the open sheet, although it is short."""
+
+    def retract(self, tokens: int, /) -> None:
+        """Take back the last tokens of the latest decoding step."""
+
+    def sealed(self, slot: int, /) -> Sheet: ...
 
 
 def choose_kernels(name: str | None = None) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from byheart.engines.base import Adapter, PagedEngine
 from byheart.errors import InputError, NotFoundError, StoreError
 from byheart.packs import Document, Library, PackFile, Skipped
-from byheart.pages import EXACT, PAGE_TOKENS
+from byheart.pages import PageFormat
 from byheart.runtime.answer import Progress
 from byheart.runtime.blocks import Block, imported_tag, pack_tag
 from byheart.runtime.prompt import Part
@@ -204,8 +204,10 @@ def _reserve_room(runner: Runner, parts: Sequence[Part], adapter: Adapter | None
         return sum(len(part.tokens) for part in parts), 0  # a snapshot's size is not known before it is made
     if not (missing := runner.unread(parts, adapter)):
         return 0, 0
-    sheet = runner.pages.sheet_bytes(engine.shape) + INDEX_BYTES
-    everything = EXACT.sheet_bytes(engine.shape) + sheet * sum(-(-len(part.tokens) // PAGE_TOKENS) for part in parts)
+    pages = runner.pages
+    sheet = pages.sheet_bytes(engine.shape) + INDEX_BYTES
+    exact = PageFormat(16, 16, pages.size).sheet_bytes(engine.shape)
+    everything = exact + sheet * sum(-(-len(part.tokens) // pages.size) for part in parts)
     size = sheet * len(missing)
     for need, room, cause, remedy in (
         (everything, store.quota, "the quota is", "Raise `quota`"),

@@ -9,6 +9,7 @@ from typing import Any
 from byheart.engines.base import Engine, PagedEngine
 from byheart.errors import InputError, WindowError
 from byheart.packs import Hit, PackFile
+from byheart.pages import PageFormat
 from byheart.runtime.attaching import Attacher, Attachments
 from byheart.runtime.blocks import Block
 from byheart.runtime.call_formats import GENERIC
@@ -55,7 +56,8 @@ class Prompter:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.template = Template(engine.tokenizer)
         self._dialect = Dialect(self.template)
-        self._turns = Turns(self.template) if isinstance(engine, PagedEngine) else None
+        size = PageFormat.parse(settings.pages).size
+        self._turns = Turns(self.template, size) if isinstance(engine, PagedEngine) else None
         self.movable = isinstance(engine, PagedEngine) and engine.movable
         self._window, self._settings = engine.window, settings
 

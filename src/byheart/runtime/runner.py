@@ -12,7 +12,7 @@ from typing import Any
 from byheart import models
 from byheart.engines import open_engine
 from byheart.engines.base import Adapter, PagedEngine, SnapshotEngine
-from byheart.pages import LAYOUT_VERSION, PAGE_TOKENS, PageFormat, Sheet
+from byheart.pages import LAYOUT_VERSION, PageFormat, Sheet
 from byheart.runtime.answer import Answer, Progress, Source, Timings, Usage
 from byheart.runtime.blocks import chat_tag
 from byheart.runtime.page_reader import PageReader
@@ -112,8 +112,8 @@ class Runner:
         missing = []
         for part in parts:
             assert part.block
-            head = chain(self._scope(adapter, part.block.namespace).seed(), self.prompter.head)
-            links = chain(head[-1].key, part.tokens)
+            head = chain(self._scope(adapter, part.block.namespace).seed(), self.prompter.head, self.pages.size)
+            links = chain(head[-1].key, part.tokens, self.pages.size)
             if not all(self.store.find(as_imported(links, part.block.owner))):
                 missing += [link for link, found in zip(links, self.store.find(links), strict=True) if not found]
         return missing
@@ -123,7 +123,7 @@ class Runner:
             yield from work(emit)
 
     def _scope(self, adapter: Adapter | None, namespace: str, chat: str | None = None) -> Scope:
-        layout = f" {self.pages} {LAYOUT_VERSION}" if isinstance(self.engine, PagedEngine) else ""
+        layout = f" {self.pages.identity} {LAYOUT_VERSION}" if isinstance(self.engine, PagedEngine) else ""
         return Scope(self.engine.identity + layout, adapter, namespace, frozenset([chat_tag(chat)] if chat else []))
 
     def _reader(self, scope: Scope, shelf: Shelf, total: int, emit: Emit) -> Reader:
@@ -230,7 +230,7 @@ class Runner:
             "tokens_reused": reader.cached,
             "tokens_read": reader.computed,
             "bytes_written": reader.shelf.written,
-            "reuse_stopped": _why_reuse_stopped(prompt, reader.first_read),
+            "reuse_stopped": _why_reuse_stopped(prompt, reader.first_read, self.pages.size),
             "notes": notes,
             "steps_ms": {
                 step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)
@@ -248,10 +248,10 @@ def _may_go_on(request: Request, prompt: Prompt) -> bool:
     return not request.raw and bool(request.chat or answered or not prompt.packs)
 
 
-def _why_reuse_stopped(prompt: Prompt, at: int | None) -> str:
+def _why_reuse_stopped(prompt: Prompt, at: int | None, size: int) -> str:
     if at is None:
         return "the request ended before any reading"
-    if len(prompt.tokens) - at <= min(PAGE_TOKENS, len(prompt.parts[-1].tokens)):
+    if len(prompt.tokens) - at <= min(size, len(prompt.parts[-1].tokens)):
         return f"at token {at}: only the last page is left, which is always read"
     end = 0
     for part in prompt.parts:

@@ -18,11 +18,11 @@ def extend_key(key: bytes, *more: bytes | str) -> bytes:
     return hashlib.sha256(b"".join(len(field).to_bytes(4, "little") + field for field in fields)).digest()
 
 
-def chain(key: bytes, tokens: Sequence[int]) -> list[Link]:
+def chain(key: bytes, tokens: Sequence[int], size: int = PAGE_TOKENS) -> list[Link]:
     """The links of `tokens` read after what `key` stands for. The last may be short."""
     links = []
-    for start in range(0, len(tokens), PAGE_TOKENS):
-        page = list(tokens[start : start + PAGE_TOKENS])
+    for start in range(0, len(tokens), size):
+        page = list(tokens[start : start + size])
         key = extend_key(key, np.array(page, "<i4").tobytes())
         links.append(Link(key, page))
     return links

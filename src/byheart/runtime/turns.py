@@ -9,21 +9,20 @@ import functools
 from datetime import datetime
 
 from byheart.errors import ByheartError
-from byheart.pages import PAGE_TOKENS
 from byheart.runtime.template import Template
 
-FEWEST_TOKENS = 24  # a shorter page would mostly be padding, and is quick to read again
+LEAST_FILL = 3 / 8  # a shorter page would mostly be padding, and is quick to read again
 _HANDOVER_TOKENS = 4  # enough to reach the name of the next speaker
 
 
-def ends_early(tokens: int, *, opening: bool) -> bool:
+def ends_early(tokens: int, size: int, *, opening: bool) -> bool:
     """Whether a turn that ends `tokens` into a part closes its page. A prompt's first page is exact, and large."""
-    return tokens % PAGE_TOKENS >= FEWEST_TOKENS and (tokens > PAGE_TOKENS or not opening)
+    return tokens % size >= LEAST_FILL * size and (tokens > size or not opening)
 
 
 class Turns:
-    def __init__(self, template: Template) -> None:
-        self._template = template
+    def __init__(self, template: Template, size: int) -> None:
+        self._template, self._size = template, size
         self._endings = template.tokenizer.endings
 
     def split(self, tokens: list[int], *, opening: bool) -> list[list[int]]:
@@ -31,7 +30,7 @@ class Turns:
         parts: list[list[int]] = []
         start = 0
         for at, token in enumerate(tokens):
-            if token in self._endings and ends_early(at - start, opening=opening and not parts):
+            if token in self._endings and ends_early(at - start, self._size, opening=opening and not parts):
                 if self._handover and tokens[at : at + len(self._handover)] == self._handover:
                     continue  # a question and its answer come and go together
                 parts.append(tokens[start:at])

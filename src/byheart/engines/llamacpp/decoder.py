@@ -7,7 +7,7 @@ from typing import Any
 import llama_cpp as llama
 import numpy as np
 
-from byheart.engines.base import Adapter, Logits, Step
+from byheart.engines.base import MOST_LOGITS, Adapter, Logits, Step
 from byheart.engines.llamacpp.adapters import Adapters
 from byheart.engines.llamacpp.weights import Weights, logged_error
 from byheart.errors import ModelError
@@ -22,7 +22,7 @@ class Decoder:
         params.offload_kqv = params.op_offload = weights.on_gpu
         for name, value in options.items():
             setattr(params, name, value)
-        params.n_outputs_max = params.n_seq_max
+        params.n_outputs_max = MOST_LOGITS
         self.adapters = Adapters(weights, settings.adapters)
         self.context = llama.llama_init_from_model(weights.model, params)
         if not self.context:
@@ -44,20 +44,20 @@ class Decoder:
 
     def decode(self, steps: Sequence[Step], positions: Sequence[int]) -> list[Logits | None]:
         """Run step i as llama.cpp's sequence i, from positions[i]."""
-        batch, row, last_rows = self._batch, 0, []
+        batch, row, ends = self._batch, 0, []
         if sum(len(step.tokens) for step in steps) > self._room:
             raise ValueError("the steps do not fit one batch")
         for sequence, (step, start) in enumerate(zip(steps, positions, strict=True)):
             for position, token in enumerate(step.tokens, start):
-                batch.token[row], batch.pos[row], batch.logits[row] = token, position, False
+                batch.token[row], batch.pos[row], batch.logits[row] = token, position, step.every
                 batch.n_seq_id[row], batch.seq_id[row][0] = 1, sequence
                 row += 1
             batch.logits[row - 1] = step.logits
-            last_rows.append(row - 1)
+            ends.append(row)
         batch.n_tokens = row
         if llama.llama_decode(self.context, batch):
             raise ModelError(f"llama.cpp could not run a batch: {logged_error()}. Try a smaller `batch` setting.")
-        return [self._logits(row) if step.logits else None for step, row in zip(steps, last_rows, strict=True)]
+        return [self._logits(step, end) if step.logits else None for step, end in zip(steps, ends, strict=True)]
 
     def close(self) -> None:
         if self.context:
@@ -65,6 +65,8 @@ class Decoder:
             llama.llama_free(self.context)
             self.context = None
 
-    def _logits(self, row: int) -> Logits:
-        pointer = llama.llama_get_logits_ith(self.context, row)
-        return np.ctypeslib.as_array(pointer, (self._vocabulary,)).copy()
+    def _logits(self, step: Step, end: int) -> Logits:
+        def of(row: int) -> Logits:
+            return np.ctypeslib.as_array(llama.llama_get_logits_ith(self.context, row), (self._vocabulary,))
+
+        return np.stack([of(row) for row in range(end - len(step.tokens), end)]) if step.every else of(end - 1).copy()

@@ -8,12 +8,13 @@ from contextlib import AbstractContextManager
 import llama_cpp as llama
 
 from byheart._native import GGML_VERSION, Hook
-from byheart.engines.base import Adapter, Logits, PagedEngine, Step
+from byheart.engines.base import MOST_LOGITS, Adapter, Logits, PagedEngine, Step
 from byheart.engines.llamacpp.decoder import Decoder
 from byheart.engines.llamacpp.tokenizer import LlamaTokenizer
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import ModelError
 from byheart.pages import choose_kernels
+from byheart.pages.formats import SIZES
 from byheart.settings import Settings
 
 
@@ -37,11 +38,12 @@ class HookedEngine(PagedEngine):
         self.kernels = choose_kernels(settings.kernels)
         self.notes = []
         self._hook = Hook(self.kernels, settings.threads)
+        room = max(self.batch, max(SIZES) + MOST_LOGITS)  # a page is read whole, even beside decoding
         self._decoder = Decoder(
             weights,
             settings,
-            self.batch,
-            n_ctx=self.batch,  # llama.cpp's cache holds one batch
+            room,
+            n_ctx=room,  # llama.cpp's cache holds one batch
             n_seq_max=self.sequences,
             kv_unified=True,  # so that rows keep their order
             flash_attn_type=llama.LLAMA_FLASH_ATTN_TYPE_ENABLED,
@@ -52,7 +54,7 @@ class HookedEngine(PagedEngine):
         self.shape, self.movable = self._hook.shape, self._hook.movable
 
     def run(self, steps: Sequence[Step]) -> list[Logits | None]:
-        runs = [(step.context, len(step.tokens), int(step.decoding)) for step in steps if step.context]
+        runs = [(step.context, len(step.tokens), step.decoding) for step in steps if step.context]
         positions = [context.length for context, _, _ in runs]
         self._decoder.use(steps[0].adapter)
         llama.llama_memory_clear(self._decoder.memory, False)
@@ -60,6 +62,10 @@ class HookedEngine(PagedEngine):
         logits = self._decoder.decode(steps, positions)
         self._hook.end()
         return logits
+
+    @property
+    def attention_seconds(self) -> float:
+        return self._hook.seconds
 
     def holding(self, adapter: Adapter) -> AbstractContextManager[None]:
         return self._decoder.adapters.holding(adapter)

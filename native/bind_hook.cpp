@@ -1,0 +1,19 @@
+// The llama.cpp hook, for Python.
+#include "bindings.h"
+#include "hook.h"
+
+void byheart::bind_hook(nb::module_& m) {
+  m.attr("GGML_VERSION") = ggml::VERSION;
+  nb::class_<Hook>(m, "Hook")
+      .def("__init__",
+           [](Hook* self, const std::string& kernels, int threads) { new (self) Hook(kernels_named(kernels), threads); })
+      .def("begin", [](Hook& self, const ListedRuns& runs) { self.begin(runs_of(runs)); })
+      .def("end", &Hook::end)
+      .def_prop_ro("callback", [](const Hook&) { return reinterpret_cast<uintptr_t>(&Hook::on_node); })
+      .def_prop_ro("address", [](const Hook& self) { return reinterpret_cast<uintptr_t>(&self); })
+      .def_prop_ro("shape", [](const Hook& self) { return Sizes(self.shape.layers, self.shape.heads, self.shape.dim); })
+      .def_prop_ro("ropes", &Hook::ropes)
+      .def_prop_ro("seconds", &Hook::seconds)
+      .def_ro("refusal", &Hook::refusal)
+      .def_ro("movable", &Hook::movable);
+}
