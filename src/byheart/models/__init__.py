@@ -1,4 +1,4 @@
-"""From a name to a GGUF file: presets, downloads, imports and adapters."""
+"""From a name to a GGUF file or a folder: presets, downloads, imports and adapters."""
 
 from byheart.models.adapters import resolve_adapter
 from byheart.models.digests import digest

@@ -14,13 +14,15 @@ from byheart.files import replacing
 from byheart.models.header import is_model, shards
 
 _CLOCK_TICK = 0.02  # seconds; file times advance in steps of up to 16 ms
+# The files of a model's or an adapter's folder that determine what it computes.
+_DECIDING = ("config.json", "adapter_config.json", "*.safetensors", "configuration*.py", "modeling*.py")
 
 
 def digest(path: Path, home: Path) -> str:
-    """The SHA-256 of a file's content, or of all its shards in order."""
+    """The SHA-256 of a file's content, of all its shards in order, or of a folder's weights and settings."""
     if known := recall(path, home):
         return str(known["sha256"])
-    files = shards(path)
+    files = _contents(shards(path))
     sha256 = hashlib.sha256()
     try:
         before = settled_stamp(files)
@@ -30,7 +32,7 @@ def digest(path: Path, home: Path) -> str:
                     sha256.update(block)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename}: {error.strerror}. Check the model's files.") from error
-    note = {"stamp": before, "sha256": sha256.hexdigest(), "model": is_model(path)}
+    note = {"stamp": before, "sha256": sha256.hexdigest(), "model": not path.is_dir() and is_model(path)}
     with suppress(StoreError), replacing(_note_path(path, home), durable=False) as temporary:
         temporary.write_text(json.dumps(note))
     return sha256.hexdigest()
@@ -48,7 +50,7 @@ def recall(path: Path, home: Path) -> dict[str, Any]:
 def stamp(files: Iterable[Path]) -> str:
     """Changes whenever one of the files does: a copy can keep size and mtime, but not ctime and inode."""
     marks = []
-    for file in files:
+    for file in _contents(files):
         status = file.stat()
         marks.append((os.path.realpath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
     return short_hash(json.dumps(marks))
@@ -56,13 +58,22 @@ def stamp(files: Iterable[Path]) -> str:
 
 def settled_stamp(files: list[Path]) -> str:
     """A stamp to take before reading the files. It waits out the tick in which a write would not show."""
-    if any(abs(time.time() - file.stat().st_ctime) < _CLOCK_TICK for file in files):
+    if any(abs(time.time() - file.stat().st_ctime) < _CLOCK_TICK for file in _contents(files)):
         time.sleep(_CLOCK_TICK)
     return stamp(files)
 
 
 def short_hash(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+def _contents(paths: Iterable[Path]) -> list[Path]:
+    """The files themselves, and for a folder those in it that matter."""
+    return [file for path in paths for file in (_deciding(path) if path.is_dir() else [path])]
+
+
+def _deciding(folder: Path) -> list[Path]:
+    return [file for pattern in _DECIDING for file in sorted(folder.glob(pattern))]
 
 
 def _note_path(path: Path, home: Path) -> Path:

@@ -21,7 +21,7 @@ from byheart.models.names import (
     split_weights,
 )
 
-_TEXT_FILES = (
+TEXT_FILES = (
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
@@ -147,7 +147,7 @@ def _download(remote: Remote, home: Path, progress: Callable[[str], None]) -> Pa
         return hub.fetch_gguf(repo, choose(files, weights, repo), progress)
     conversion = Conversion(home / "models", repo, import_weights(weights))
     Architecture(hub.fetch(repo, ["config.json"], progress))  # refuse before gigabytes are downloaded
-    folder = hub.fetch(repo, [n for n in ("config.json", *_TEXT_FILES, safetensors.INDEX) if n in files], progress)
+    folder = hub.fetch(repo, [n for n in ("config.json", *TEXT_FILES, safetensors.INDEX) if n in files], progress)
     hub.fetch(repo, safetensors.weight_files(folder), progress)
     return _import(conversion, progress, folder)
 

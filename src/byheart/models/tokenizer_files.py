@@ -1,0 +1,38 @@
+"""What a model's folder says of its tokenizer, besides tokenizer.json."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from byheart.models.safetensors import read_json, reading
+
+
+def tokenizer_config(folder: Path) -> dict[str, Any]:
+    older = read_json(folder / "special_tokens_map.json", optional=True)
+    return older | read_json(folder / "tokenizer_config.json", optional=True)
+
+
+def is_control(added: dict[str, Any]) -> bool:
+    """Some models leave their role markers unflagged, and users' text must not be able to spell those."""
+    return bool(added.get("special") or re.fullmatch(r"<[|｜].+[|｜]>", added["content"]))
+
+
+def role_tokens(
+    folder: Path, config: dict[str, Any], role: str, find: Callable[[str], int | None], size: int
+) -> list[int]:
+    """The tokens that serve as "bos", "eos" and so on, the tokenizer's own first."""
+    model = read_json(folder / "config.json")
+    model = model.get("text_config", {}) | model | read_json(folder / "generation_config.json", optional=True)
+    token, numbered = config.get(f"{role}_token"), model.get(f"{role}_token_id")
+    named = find(token["content"] if isinstance(token, dict) else token or "")
+    listed = [named, *(numbered if isinstance(numbered, list) else [numbered])]
+    return list(dict.fromkeys(index for index in listed if index is not None and 0 <= index < size))
+
+
+def chat_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    """By name. The usual one is "default"."""
+    path = folder / "chat_template.jinja"
+    with reading(path if path.exists() else folder / "tokenizer_config.json"):
+        given = path.read_text("utf-8-sig") if path.exists() else config.get("chat_template") or []
+        return {"default": given} if isinstance(given, str) else {t["name"]: t["template"] for t in given}
