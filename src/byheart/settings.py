@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import platformdirs
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
@@ -58,6 +58,7 @@ class Role(_Table):
     model: Place | None = None
     adapter: Place | None = None
     adapter_scale: float = 1.0
+    memory: str | None = None
     system: str | None = None
     packs: Words = ()
 
@@ -90,6 +91,11 @@ class Settings(_Table):
     gpu_layers: Layers | None = None
     kernels: str | None = None
     snapshots: bool = False
+    hook: bool = True
+    ollama_host: str | None = None
+    device: str | None = Field(None, pattern=r"^(cpu|mps|cuda(:\d+)?)$")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    remote_code: bool = False
     passages: int | None = Field(None, ge=1, le=64)
     together: bool = False
     adapters: int = Field(3, ge=1)
