@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from byheart.errors import ModelError
+from byheart.models.ternary import folder_of, is_ternary
 
 DEFAULT_MODEL = "smollm2-360m"
 PRESETS = {
@@ -25,12 +26,19 @@ class ModelName:
 
 
 def parse_name(text: str | None) -> ModelName:
-    """Split `[engine:]name`. Any other colon, as in `C:\\x.gguf` or `llama3.2:1b`, belongs to the name."""
+    """Split `[engine:]name`. Any other colon, as in `C:\\x.gguf` or `llama3.2:1b`, belongs to the name.
+
+    The path of a ternary checkpoint needs no engine, and becomes that of its folder.
+    """
     text = (text or "").strip()
     engine, colon, name = text.partition(":")
     if not colon or engine.lower() not in ENGINES:
-        engine, name = ENGINES[0], text
-    return ModelName(engine.lower(), name.strip() or DEFAULT_MODEL)
+        engine, name = "", text
+    engine, name = engine.lower(), name.strip() or DEFAULT_MODEL
+    may_be_folder = name.isprintable() and name.lower() not in PRESETS and not name.lower().endswith(".gguf")
+    if may_be_folder and (engine == "ternary" or (not engine and is_ternary(folder_of(name)))):
+        return ModelName("ternary", str(folder_of(name)))
+    return ModelName(engine or ENGINES[0], name)
 
 
 def split_weights(name: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ The safetensors package cannot give bfloat16 to NumPy, and most models are saved
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,8 @@ from byheart.errors import ModelError
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+FLOATS = ("F64", "F32", "F16", "BF16")
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "U8": "u1", "BF16": "<u2"}
 _MAX_HEADER = 100_000_000  # the format's own limit
 
 
@@ -29,8 +30,11 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
 
+    def stored(self) -> NDArray[Any]:
+        return np.asarray(np.memmap(self.path, _TYPES[self.dtype], "r", self.offset, self.shape))
+
     def read(self, rows: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float32]:
-        stored = np.asarray(np.memmap(self.path, _TYPES[self.dtype], "r", self.offset, self.shape)[rows])
+        stored = self.stored()[rows]
         if self.dtype == "BF16":  # the upper half of a float32
             return (stored.astype(np.uint32) << 16).view(np.float32)
         return stored.astype(np.float32)
@@ -64,18 +68,33 @@ def weight_files(folder: Path) -> list[str]:
         return sorted(set(read_json(folder / INDEX)["weight_map"].values()))
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path, types: Collection[str] = FLOATS) -> dict[str, Tensor]:
     with reading(path), path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         entries = json.loads(file.read(min(length, _MAX_HEADER)))
         entries.pop("__metadata__", None)
         tensors = {}
         for name, entry in entries.items():
-            if entry["dtype"] not in _TYPES:
+            if entry["dtype"] not in types:
                 raise ModelError(f"{path} holds {name} as {entry['dtype']}. Use unquantised weights, or a GGUF.")
             tensor = Tensor(path, 8 + length + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
             size = math.prod(tensor.shape) * np.dtype(_TYPES[tensor.dtype]).itemsize
-            if not 8 + length <= tensor.offset <= path.stat().st_size - size:
-                raise ValueError(name)
+            start, end = entry["data_offsets"]
+            if not 8 + length <= tensor.offset <= path.stat().st_size - size or end - start != size:
+                raise ModelError(f"{path} is cut short or damaged, at {name}. Download or save it again.")
             tensors[name] = tensor
         return tensors
+
+
+def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Arrays of floats or bytes. uint16 is taken for the bits of bfloat16."""
+    types = {np.dtype(code): name for name, code in _TYPES.items()}
+    entries, at = {}, 0
+    for name, array in arrays.items():
+        entries[name] = {"dtype": types[array.dtype], "shape": array.shape, "data_offsets": [at, at + array.nbytes]}
+        at += array.nbytes
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.writelines(array.tobytes() for array in arrays.values())
