@@ -1,7 +1,9 @@
 """Tiny random-weight GGUF models and adapters, whose output depends strongly on their context.
 
-`llama` and `qwen2` are plain transformers. `gemma3` has a sliding window of 96 tokens, `lfm2` alternates
-recurrent and attention layers, and `phi3` switches its LongRoPE factors above a quarter of its window.
+`llama` (which most Mistrals are too), `mistral3`, `qwen2` and `qwen3` are plain transformers. `phi3` and `minicpm`
+switch their LongRoPE factors above a quarter of their window. Every other layer of `gemma2` and `gemma3` has a
+sliding window of 96 tokens, and `gemma2` soft-caps its scores. Every other layer of `qwen35` and `lfm2` is
+recurrent, and every layer of `mamba`.
 """
 
 from pathlib import Path
@@ -9,7 +11,19 @@ from pathlib import Path
 import numpy as np
 from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, GGUFWriter, LlamaFileType, TokenType, quants
 
-ARCHITECTURES = ("llama", "qwen2", "gemma3", "lfm2", "phi3")
+ARCHITECTURES = (
+    "llama",
+    "mistral3",
+    "qwen2",
+    "qwen3",
+    "minicpm",
+    "phi3",
+    "gemma2",
+    "gemma3",
+    "qwen35",
+    "lfm2",
+    "mamba",
+)
 SLIDING_WINDOW = 96
 CHATML = (
     "{% for message in messages %}"
@@ -71,7 +85,9 @@ def adapter(path, model, seed=0, *, rank=4) -> Path:
     reader = GGUFReader(model)
     tensors = {}
     for tensor in reader.tensors:
-        if tensor.name.endswith(("attn_q.weight", "attn_k.weight", "attn_v.weight", "ffn_down.weight")):
+        if tensor.name.endswith(
+            ("attn_q.weight", "attn_k.weight", "attn_v.weight", "ffn_down.weight", "ssm_in.weight")
+        ):
             columns, rows = map(int, tensor.shape)
             tensors[f"{tensor.name}.lora_a"] = rng.normal(0, columns**-0.5, (rank, columns))
             tensors[f"{tensor.name}.lora_b"] = rng.normal(0, 0.7 * rank**-0.5, (rows, rank))
@@ -91,13 +107,27 @@ def _settings(arch, layers, heads, kv_heads, head_size, window):
         "rope.dimension_count": head_size,
         "rope.freq_base": 10000.0,
     }
+    sliding = {"attention.sliding_window": SLIDING_WINDOW, "attention.sliding_window_pattern": 2}
+    long_rope = {"rope.scaling.original_context_length": window // 4, "rope.scaling.attn_factor": 1.1}
+    recurrent = {"ssm.conv_kernel": 4, "ssm.state_size": head_size, "ssm.time_step_rank": heads}
     return settings | {
-        "gemma3": {"attention.sliding_window": SLIDING_WINDOW, "attention.sliding_window_pattern": 2},
+        "gemma2": sliding | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 30.0},
+        "gemma3": sliding,
+        "qwen35": {
+            **recurrent,
+            "ssm.inner_size": heads * head_size,
+            "ssm.group_count": kv_heads,
+            "full_attention_interval": 2,
+            "rope.dimension_count": head_size // 2,
+            "rope.dimension_sections": [3, 3, 2, 0],
+        },
+        "mamba": recurrent | {"ssm.inner_size": 2 * heads * head_size, "ssm.state_size": 16},
+        "minicpm": long_rope | {"rope.scaling.type": "longrope", "embedding_scale": 1.5, "logit_scale": 1.2},
         "lfm2": {
             "shortconv.l_cache": 3,
             "attention.head_count_kv": [i % 2 * kv_heads for i in range(layers)],
         },
-        "phi3": {"rope.scaling.original_context_length": window // 4, "rope.scaling.attn_factor": 1.1},
+        "phi3": long_rope,
     }.get(arch, {})
 
 
@@ -115,11 +145,13 @@ def _tensors(rng, arch, layers, heads, kv_heads, head_size):
     output[-len(CONTROLS) :] = 0
     tensors = {
         # Gemma multiplies embeddings by the root of their width.
-        "token_embd.weight": matrix(len(TOKENS), gain=0.5 if arch == "gemma3" else 0.5 * width**0.5),
+        "token_embd.weight": matrix(len(TOKENS), gain=0.5 if arch.startswith("gemma") else 0.5 * width**0.5),
         "token_embd_norm.weight" if arch == "lfm2" else "output_norm.weight": norm(),
         "output.weight": output,
     }
-    if arch == "phi3":
+    if arch == "gemma2":  # its output layer is its embedding
+        tensors = {"token_embd.weight": output / 15, "output_norm.weight": 15 * norm()}
+    if arch in ("phi3", "minicpm"):
         tensors["rope_factors_long.weight"] = np.linspace(1, 8, head_size // 2)
         tensors["rope_factors_short.weight"] = np.linspace(1, 1.2, head_size // 2)
     for index in range(layers):
@@ -128,15 +160,31 @@ def _tensors(rng, arch, layers, heads, kv_heads, head_size):
             layer["ffn_up"] = matrix(4 * width)
         else:
             layer |= {"ffn_gate": matrix(2 * width), "ffn_up": matrix(2 * width)}
-        if arch == "lfm2" and index % 2 == 0:
+        if arch == "qwen35":
+            layer["post_attention_norm"] = layer.pop("ffn_norm")
+        if arch == "mamba":
+            layer = {"attn_norm": norm(), "ssm_in": matrix(4 * width), "ssm_conv1d": matrix(2 * width, 4)}
+            layer |= {"ssm_x": matrix(heads + 32, 2 * width, 2), "ssm_dt": matrix(2 * width, heads)}
+            layer["ssm_out"] = matrix(width, 2 * width, 4)
+            slow = {"ssm_a": np.full((2 * width, 16), -0.05), "ssm_dt.bias": norm(2 * width, -2)}
+            plain = {"ssm_d": norm(2 * width), "ssm_conv1d.bias": norm(2 * width, 0)}
+            tensors |= {f"blk.{index}.{name}": value for name, value in (slow | plain).items()}
+        elif arch == "qwen35" and index % 2 == 0:
+            layer |= {"attn_qkv": matrix(width + 2 * kv_width), "attn_gate": matrix(width)}
+            layer |= {"ssm_conv1d": matrix(width + 2 * kv_width, 4), "ssm_norm": norm(head_size)}
+            layer |= {"ssm_alpha": matrix(heads), "ssm_beta": matrix(heads), "ssm_out": matrix(width, gain=2)}
+            # It forgets slowly, so that a wrong state still shows a page later.
+            tensors |= {f"blk.{index}.ssm_a": np.full(heads, -0.005), f"blk.{index}.ssm_dt.bias": norm(heads, 0)}
+        elif arch == "lfm2" and index % 2 == 0:
             layer["shortconv.conv"] = matrix(width, 3)
             layer |= {"shortconv.in_proj": matrix(3 * width), "shortconv.out_proj": matrix(width)}
         else:
-            layer |= {"attn_q": matrix(width, gain=sharp), "attn_k": matrix(kv_width, gain=sharp)}
+            queries = 2 * width if arch == "qwen35" else width  # with a gate for each
+            layer |= {"attn_q": matrix(queries, gain=sharp), "attn_k": matrix(kv_width, gain=sharp)}
             layer |= {"attn_v": matrix(kv_width), "attn_output": matrix(width, gain=2)}
-            if arch in ("gemma3", "lfm2"):
+            if arch in ("qwen3", "gemma3", "qwen35", "lfm2"):
                 layer |= {"attn_q_norm": norm(head_size, sharp), "attn_k_norm": norm(head_size, sharp)}
-        if arch == "gemma3":
+        if arch.startswith("gemma"):
             layer |= {"post_attention_norm": norm(), "post_ffw_norm": norm()}
         tensors |= {f"blk.{index}.{name}.weight": value for name, value in layer.items()}
         if arch == "qwen2":
