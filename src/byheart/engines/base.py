@@ -52,6 +52,7 @@ class Adapter:
     scale: float = 1.0
     name: str = field(default="", compare=False)  # as the user knows it, where `path` is a conversion
     stamp: str = field(default="", compare=False)  # of the file, from before `digest` was taken
+    owner: str = field(default="", compare=False)  # the tag of the memory that it is; its pages and traces go with that
 
     @classmethod
     def of(cls, path: Path, home: Path, name: str = "") -> Self:

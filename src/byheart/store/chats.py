@@ -19,6 +19,7 @@ class Chat:
     packs: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # the text of attached files, by name
     messages: list[dict[str, str]] = field(default_factory=list)
+    memory: str | None = None
 
 
 class Chats:
