@@ -8,6 +8,7 @@ from gguf import TokenType
 
 from byheart.errors import ModelError
 from byheart.models.safetensors import read_json, reading
+from byheart.models.tokenizer_files import chat_templates, is_control, role_tokens, tokenizer_config
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -27,8 +28,7 @@ def tokenizer_fields(folder: Path, size: int) -> dict[str, Any]:
     if not path.exists():
         raise ModelError(f"{folder} has no tokenizer.json. Save its tokenizer with transformers, or use a GGUF.")
     tokenizer = read_json(path)
-    config = read_json(folder / "special_tokens_map.json", optional=True)
-    config |= read_json(folder / "tokenizer_config.json", optional=True)
+    config = tokenizer_config(folder)
     with reading(path):
         model = tokenizer["model"]
         if model.get("type", "BPE") != "BPE":
@@ -54,9 +54,7 @@ def _tokens(
     added = {token["id"]: token for token in tokenizer.get("added_tokens", [])}
     added |= {int(index): token for index, token in config.get("added_tokens_decoder", {}).items()}
     for index, token in added.items():
-        # Some models leave their role markers unflagged, and users' text must not be able to spell those.
-        control = token.get("special") or re.fullmatch(r"<[|｜].+[|｜]>", token["content"])
-        entries[index] = token["content"], TokenType.CONTROL if control else TokenType.USER_DEFINED
+        entries[index] = token["content"], TokenType.CONTROL if is_control(token) else TokenType.USER_DEFINED
     if any(index >= size and kind != TokenType.CONTROL for index, (_, kind) in entries.items()):
         raise ModelError(f"{path} has more tokens than the model's {size}. Use the model's own tokenizer.")
     rows = [entries.get(index, (f"[PAD{index}]", TokenType.UNUSED)) for index in range(size)]
@@ -108,14 +106,9 @@ def _sentencepiece(tokenizer: dict[str, Any], tokens: list[str], merges: list[li
 
 def _special_ids(folder: Path, tokenizer: dict[str, Any], config: dict[str, Any], tokens: list[str]) -> dict[str, Any]:
     ids = {text: index for index, text in enumerate(tokens)}
-    model = read_json(folder / "config.json") | read_json(folder / "generation_config.json", optional=True)
     fields: dict[str, Any] = {}
     for role, key in _ROLES.items():
-        token = config.get(f"{role}_token")
-        named = ids.get(token["content"] if isinstance(token, dict) else token or "")
-        numbered = model.get(f"{role}_token_id")
-        listed = [named, *(numbered if isinstance(numbered, list) else [numbered])]
-        found = dict.fromkeys(index for index in listed if index in range(len(tokens)))
+        found = role_tokens(folder, config, role, ids.get, len(tokens))
         # A model may end its answer with any of several tokens, and GGUF has three places for them.
         for slot, index in zip((key, "eot", "eom") if role == "eos" else (key,), found, strict=False):
             fields[f"{slot}_token_id"] = index
@@ -124,10 +117,7 @@ def _special_ids(folder: Path, tokenizer: dict[str, Any], config: dict[str, Any]
 
 
 def _templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
-    path = folder / "chat_template.jinja"
-    with reading(path if path.exists() else folder / "tokenizer_config.json"):
-        given = path.read_text("utf-8-sig") if path.exists() else config.get("chat_template") or []
-        named = {"default": given} if isinstance(given, str) else {t["name"]: t["template"] for t in given}
+    named = chat_templates(folder, config)
     return {f"tokenizer.chat_template.{name}".removesuffix(".default"): text for name, text in named.items()}
 
 
