@@ -18,7 +18,7 @@ from byheart.errors import (
 )
 
 if TYPE_CHECKING:
-    from byheart.api import Answer, Model, Pack, Stream, load
+    from byheart.api import Answer, Memory, Model, Pack, Stream, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "BusyError",
     "ByheartError",
     "InputError",
+    "Memory",
     "Model",
     "ModelError",
     "NotFoundError",

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from byheart.errors import ModelError
+from byheart.memories import Memory
+from byheart.runtime import keeping
 from byheart.runtime.answer import Answer, Event, Text, Usage
 from byheart.runtime.host import Host, Options, Paths, Texts
 from byheart.runtime.packing import Pack, Report
@@ -13,7 +15,7 @@ from byheart.runtime.request import Message
 from byheart.runtime.scheduler import Job
 from byheart.settings import load_settings
 
-__all__ = ["Answer", "Model", "Pack", "Stream", "load"]
+__all__ = ["Answer", "Memory", "Model", "Pack", "Stream", "load"]
 
 
 class Stream(Iterator[str]):
@@ -58,11 +60,42 @@ class Stream(Iterator[str]):
         self.cancel()
 
 
+class Memories:
+    """The memories of a model's home, as `byheart memories` has them."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def list(self) -> list[Memory]:
+        return self._host.memories.all()[0]
+
+    def show(self, name: str) -> Memory:
+        """This verifies its files."""
+        return self._host.memories.open(name)
+
+    def remove(self, name: str) -> None:
+        keeping.remove_memory(self._host, name)
+
+    def reset(self, name: str) -> Memory:
+        return keeping.reset_memory(self._host, name)
+
+    def export(self, name: str, file: str | os.PathLike[str]) -> None:
+        from byheart.runtime.memory_exchange import export_memory
+
+        export_memory(self._host, name, Path(file))
+
+    def import_(self, file: str | os.PathLike[str], *, name: str | None = None, replace: bool = False) -> Memory:
+        from byheart.runtime.memory_exchange import import_memory
+
+        return import_memory(self._host, Path(file), name, replacing=replace)
+
+
 class Model:
     """A model with its store and roles. Make one with `load`. Weights are loaded on first use."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
+        self.memories = Memories(host)
 
     def read(
         self,
@@ -81,6 +114,20 @@ class Model:
         """Read every passage of a pack now, instead of on first use."""
         (warmed,) = self._host.warm([pack], role, progress)
         return warmed
+
+    def learn(
+        self,
+        name: str,
+        paths: Paths = (),
+        *,
+        texts: Texts = (),
+        seconds: float | None = None,
+        progress: Report | None = None,
+    ) -> Memory:
+        """Make the memory `name` from files, folders and strings, or add them to it."""
+        from byheart.learning.job import learn
+
+        return learn(self._host, name, paths, texts, seconds=seconds, report=progress)[0]
 
     def preload(self, *roles: str) -> dict[str, str | None]:
         """Load the named roles now, or all of them. Returns each one's error, or None."""
@@ -114,4 +161,4 @@ def load(
 ) -> Model:
     """A model by `[engine:]name`. `settings` are those of docs/settings.md, such as pages, threads or roles."""
     name = None if model is None else os.fspath(model)
-    return Model(Host(load_settings(Path(home) if home else None, model=name, **settings)))
+    return Model(Host(load_settings(Path(home) if home else None, model=name, **settings), model=name))

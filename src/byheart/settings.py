@@ -91,6 +91,7 @@ class Settings(_Table):
     gpu_layers: Layers | None = None
     kernels: str | None = None
     snapshots: bool = False
+    drafts: bool = True
     hook: bool = True
     ollama_host: str | None = None
     device: str | None = Field(None, pattern=r"^(cpu|mps|cuda(:\d+)?)$")

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +15,7 @@ from byheart.errors import InputError
 
 if TYPE_CHECKING:
     from byheart.runtime.answer import Answer
-    from byheart.runtime.host import Options
+    from byheart.runtime.host import Host, Options
     from byheart.runtime.scheduler import Job
 
 MAX_PIPED_BYTES = 64_000_000
@@ -27,6 +28,8 @@ def ask(
     ] = None,
     files: options.Files = None,
     packs: options.Packs = None,
+    memory: options.MemoryName = None,
+    remember: options.Remember = False,
     model: options.ModelName = None,
     role: options.Role = None,
     system: options.System = None,
@@ -55,6 +58,7 @@ def ask(
         question, piped = piped if raw else piped.strip(), ""
     asked: Options = {
         "role": role,
+        "memory": memory,
         "files": files,
         "texts": {"stdin": piped} if piped else None,
         "packs": packs,
@@ -71,11 +75,27 @@ def ask(
     }
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
     with open_host(model, no_store, together, **settings) as host:
+        keep = remembering(host, memory, role) if remember else None
         answer = follow(host.submit(question or "", asked), streaming=not as_json)
-    if as_json:
-        print_json(answer.to_dict())
+        if as_json:
+            print_json(answer.to_dict())
+        if keep and answer.finish_reason != "cancelled":
+            keep([question or "", answer.text])
     if answer.finish_reason == "cancelled":
         raise typer.Exit(130)
+
+
+def remembering(host: "Host", memory: str | None, role: str | None) -> Callable[[Sequence[str]], None]:
+    """What adds lines to the memory. One that cannot take them is refused now, before anything is asked."""
+    from byheart.learning.job import learn, prepare_remembering
+
+    name = prepare_remembering(host, memory, role)
+
+    def keep(lines: Sequence[str]) -> None:
+        learned, *_ = learn(host, name, (), {"conversation": "\n".join(lines)})
+        tell(f"Remembered. {name!r} has learned {learned.tokens:,} tokens in all.")
+
+    return keep
 
 
 def follow(job: "Job", *, streaming: bool) -> "Answer":
@@ -121,6 +141,12 @@ def _print_footer(answer: "Answer") -> None:
             f"[{role}{usage.cached_tokens:,} of {usage.prompt_tokens:,} tokens reused, first token in "
             f"{timings.first_token_ms / 1000:.2f} s, {timings.tokens_per_second:.0f} tokens/s]"
         )
+
+
+def paths_and_piped(paths: list[Path]) -> tuple[list[Path], dict[str, str]]:
+    """The paths other than -, and the piped text if - is among them."""
+    named = [path for path in paths if str(path) != "-"]
+    return named, {"stdin": text} if named != paths and (text := piped_text()) else {}
 
 
 def piped_text() -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.asking import follow
+from byheart.cli.asking import follow, remembering
 from byheart.cli.home import open_home, open_host
 from byheart.cli.output import print_json, print_table, say, tell, tell_skipped
 from byheart.errors import InputError, NotFoundError
@@ -27,6 +27,8 @@ def chat(
     resume: Annotated[str | None, typer.Option(metavar="NAME", help="Go on with this chat, or start it.")] = None,
     files: options.Files = None,
     packs: options.Packs = None,
+    memory: options.MemoryName = None,
+    remember: options.Remember = False,
     model: options.ModelName = None,
     role: options.Role = None,
     system: options.System = None,
@@ -46,6 +48,7 @@ def chat(
     as_json: Annotated[bool, typer.Option("--json", help="Print each answer as one line of JSON.")] = False,
 ) -> None:
     """Talk with a model, one line a turn. Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat."""
+    from byheart.models import parse_name
     from byheart.packs import read_paths
     from byheart.runtime.packing import open_packs
     from byheart.runtime.roles import AUTO
@@ -70,18 +73,27 @@ def chat(
     asked.update({"min_p": min_p, "seed": seed, "stop": stop, "system": talk.system, "packs": talk.packs})
     if role and role != talk.role:
         talk.role, talk.model = role, ""  # the new role may be on another model
-    talk.model = model or talk.model
+    if memory and memory != talk.memory:
+        talk.memory, talk.model = memory, ""  # and so may the new memory
+    talk.model, asked["memory"] = model or talk.model, talk.memory
     with open_host(talk.model or None, no_store, together, **settings) as host:
         open_packs([host.library], talk.packs)  # a wrong name is better refused before the first question
         talk.role = asked["role"] = talk.role or host.settings.role
+        keep = remembering(host, talk.memory, talk.role) if remember else None
         if (talk.role or "").casefold() != AUTO:  # routed questions may each go to another model
-            with host.runner(host.roles.choose(talk.role, "")) as runner:
-                talk.model = runner.name
-        saving = host.settings.store
+            choice = host.roles.with_memory(host.roles.choose(talk.role, ""), talk.memory, host.model)
+            host.roles.adapter(choice, download=True)  # as is a memory or adapter that does not fit
+            with host.runner(choice) as runner:
+                chosen = parse_name(runner.settings.model)
+            talk.model = chosen.name if chosen.engine == "llamacpp" else f"{chosen.engine}:{chosen.name}"
+        saving, earlier = host.settings.store, len(talk.messages)
         for line in _lines():
             _take_turn(host, talk, line, asked, as_json)
             if saving and talk.messages:
                 chats.save(talk)
+        # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
+        if keep and (said := talk.messages[earlier:]):
+            keep([message["content"] for message in said])
     if saving and talk.messages:
         tell(f"Saved. Go on with: byheart chat --resume {talk.name!r}")
 

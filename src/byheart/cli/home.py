@@ -31,4 +31,5 @@ def open_host(model: str | None = None, no_store: bool = False, together: bool =
 
     roles = {ALL: {"model": model}} if model else None
     store = False if no_store else None
-    return Host(load_settings(model=model, roles=roles, store=store, together=together or None, **flags), tell_loading)
+    settings = load_settings(model=model, roles=roles, store=store, together=together or None, **flags)
+    return Host(settings, tell_loading, model=model)

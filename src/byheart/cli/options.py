@@ -25,6 +25,10 @@ NoStore = Annotated[bool, Option("--no-store", help="Write nothing of the prompt
 Packs = Annotated[
     list[str] | None, Option("--pack", "-p", metavar="PACK", help="A pack to answer from, or auto. Repeatable.")
 ]
+MemoryName = Annotated[
+    str | None, Option("--memory", metavar="NAME", help="A memory to answer with. Without -m, on its own model.")
+]
+Remember = Annotated[bool, Option("--remember", help="Add what is said to the memory. For ternary ttt models.")]
 Files = Annotated[
     list[Path] | None, Option("--file", "-f", metavar="PATH", help="A file or folder to answer from. Repeatable.")
 ]

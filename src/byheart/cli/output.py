@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from byheart.runtime.answer import Source
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_UNITS = {"opening": "files", "indexing": "passages", "reading": "tokens"}
+_UNITS = {"opening": "files", "indexing": "passages", "reading": "tokens", "learning": "tokens"}
 _QUIET_SECONDS = 0.7
 _LOG_SECONDS = 5
 _next_told: dict[str, float] = {}
@@ -114,13 +114,14 @@ class Meter:
         self.stop()
 
     def _show(self, stage: str, done: int, total: int) -> None:
+        unit = _UNITS.get(stage, "")
         if not sys.stderr.isatty():
             self._due = time.monotonic() + _LOG_SECONDS
-            return tell(f"{stage.capitalize()}: {done:,} of {total:,} {_UNITS[stage]}")
+            return tell(f"{stage.capitalize()}: {done:,} of {total:,} {unit}".rstrip())
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-        columns = (stage.capitalize(), BarColumn(), MofNCompleteColumn(), _UNITS[stage], TimeRemainingColumn())
+        columns = (stage.capitalize(), BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn())
         self._bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self._bar.add_task(stage, completed=done, total=total)
         return self._bar.start()

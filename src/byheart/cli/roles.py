@@ -25,9 +25,9 @@ def list_roles(as_json: options.Json = False) -> None:
         roles = list(host.settings.roles.values())
     if as_json:
         return print_json([role.model_dump() for role in roles])
-    rows = ([r.name, r.aliases, r.model, r.adapter, r.description] for r in roles)
+    rows = ([r.name, r.aliases, r.model, r.adapter, r.memory, r.description] for r in roles)
     empty = f"No roles yet. Define them as [roles.NAME] in {host.settings.file}."
-    return print_table(["name", "aliases", "model", "adapter", "description"], rows, empty=empty)
+    return print_table(["name", "aliases", "model", "adapter", "memory", "description"], rows, empty=empty)
 
 
 @app.command()

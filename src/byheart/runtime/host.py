@@ -1,4 +1,4 @@
-"""The models, packs and roles of one home, as the library and the commands use them."""
+"""The models, packs, memories and roles of one home, as the library and the commands use them."""
 
 import os
 import time
@@ -8,12 +8,12 @@ from dataclasses import fields, replace
 from typing import Any, Self, TypedDict
 
 from byheart.errors import InputError
+from byheart.memories import Memory
 from byheart.packs import Document, Library, PackFile, Skipped, read_paths
 from byheart.runtime.packing import Estimate, Pack, Report, make_pack, open_packs, warm_packs
-from byheart.runtime.pool import Pool
+from byheart.runtime.pool import AnyRunner, Pool
 from byheart.runtime.request import Message, Request, Sampling
 from byheart.runtime.roles import AUTO, Choice, Roles
-from byheart.runtime.runner import Runner
 from byheart.runtime.scheduler import Job
 from byheart.runtime.tracing import keeping_failure, since
 from byheart.settings import Settings
@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     """What a question may come with. None is the same as leaving one out."""
 
     role: str | None
+    memory: Memory | str | None
     packs: Pack | str | Sequence[Pack | str] | None
     files: Paths | None
     texts: Texts | None
@@ -51,9 +52,13 @@ class Options(TypedDict, total=False):
 class Host:
     """Safe to call from any thread. Each model is loaded on first use, and shared by the roles on it."""
 
-    def __init__(self, settings: Settings, progress: Callable[[str], None] | None = None) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: Settings, progress: Callable[[str], None] | None = None, *, model: str | None = None
+    ) -> None:
+        """`model` is the one that the caller named, if any. Unlike a default, it comes before a memory's own."""
+        self.settings, self.progress, self.model = settings, progress, model
         self.roles = Roles(settings, progress)
+        self.memories = self.roles.memories
         self.library = Library(settings.home)
         self.store = Store(settings.home, settings.quota)
         self.pool = Pool(self.store, progress=progress)
@@ -68,7 +73,7 @@ class Host:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def runner(self, choice: Choice | None = None) -> AbstractContextManager[Runner]:
+    def runner(self, choice: Choice | None = None) -> AbstractContextManager[AnyRunner]:
         return self.pool.lease(self.roles.settings(choice) if choice else self.settings)
 
     def submit(self, prompt: str | Sequence[Message], options: Options, chat: str | None = None) -> Job:
@@ -81,6 +86,9 @@ class Host:
                 request = replace(self.request(prompt, options), chat=chat, steps_ms={"opening": since(started)})
                 question = next((m["content"] for m in reversed(request.messages) if m["role"] == "user"), "")
                 choice = self.roles.choose(asked, question, download=True)
+                known |= choice.trace
+                memory = options.get("memory")
+                choice = self.roles.with_memory(choice, _name(memory) if memory else None, self.model)
                 known |= {**choice.trace, "model": self.roles.settings(choice).model or None}
                 request = self.roles.apply(choice, request, given, download=True)
                 runner = lease.enter_context(self.runner(choice))
@@ -90,14 +98,14 @@ class Host:
         """The request before its role has added to it."""
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
-        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None and key != "role"}
+        given: dict[str, Any] = {k: v for k, v in options.items() if v is not None and k not in ("role", "memory")}
         if not (prompt.strip() if isinstance(prompt, str) else prompt):
             raise InputError("The question is empty. Give some text.")
         messages: list[Message] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         if system := given.pop("system", None):
             messages.insert(0, {"role": "system", "content": system})
         packs, candidates = open_packs([self.library], [_name(pack) for pack in _listed(given.pop("packs", ()))])
-        documents, skipped = _documents(given.pop("files", ()), given.pop("texts", ()))
+        documents, skipped = open_documents(given.pop("files", ()), given.pop("texts", ()))
         sampling = {option.name: given.pop(option.name) for option in fields(Sampling) if option.name in given}
         return Request(
             messages,
@@ -114,7 +122,7 @@ class Host:
     ) -> Pack:
         """Make or update a pack, with the role's model and adapter."""
         choice = self.reading_role(role)
-        documents, skipped = _documents(paths, texts, report)
+        documents, skipped = open_documents(paths, texts, report)
         if not documents:
             raise InputError("A pack needs some text. Give it paths or texts.")
         adapter = self.roles.adapter(choice, download=True)
@@ -143,18 +151,18 @@ class Host:
         asked = asked or self.settings.role
         if asked and asked.casefold() == AUTO:
             asked = self.roles.default.name if self.roles.default else None
-        return self.roles.choose(asked, "")
+        return self.roles.with_memory(self.roles.choose(asked, ""))
 
 
 def _listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | os.PathLike | Pack) else list(value)
 
 
-def _name(pack: Pack | str) -> str:
-    return pack.name if isinstance(pack, Pack) else pack
+def _name(named: Pack | Memory | str) -> str:
+    return named if isinstance(named, str) else named.name
 
 
-def _documents(paths: Paths, texts: Texts, report: Report | None = None) -> tuple[list[Document], list[Skipped]]:
+def open_documents(paths: Paths, texts: Texts, report: Report | None = None) -> tuple[list[Document], list[Skipped]]:
     progress = (lambda done, total: report("opening", done, total)) if report else None
     documents, skipped = read_paths(listed, progress) if (listed := _listed(paths)) else ([], [])
     named = texts if isinstance(texts, Mapping) else {f"text {n}": text for n, text in enumerate(_listed(texts), 1)}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,14 @@ from typing import Any
 from byheart import models
 from byheart.engines.base import Adapter
 from byheart.errors import ByheartError, InputError, NotFoundError
+from byheart.memories import Memories, Memory
 from byheart.models.digests import settled_stamp, stamp
+from byheart.models.folders import resolve_peft
 from byheart.packs import Library, PackFile
 from byheart.runtime import routing
 from byheart.runtime.packing import open_packs
-from byheart.runtime.pool import Pool
+from byheart.runtime.pool import Pool, require_local
+from byheart.runtime.recall import recall
 from byheart.runtime.request import Request, Sampling
 from byheart.runtime.tracing import since
 from byheart.settings import ALL, MACHINE_FIELDS, Role, Settings, wrong_setting
@@ -32,11 +36,14 @@ class Choice:
     scores: dict[str, float] = field(default_factory=dict)  # the classifier's
     keywords: dict[str, list[str]] = field(default_factory=dict)  # those found, by role
     routing_ms: float = 0.0
+    memory: Memory | None = None  # the revision that answers, once `with_memory` has opened it
+    model: str | None = None  # the one that it was asked to run on, in place of its own
 
     @property
     def trace(self) -> dict[str, Any]:
         name = self.role and self.role.name
-        return {"role": name, "role_asked": self.asked, "role_reason": self.reason, "routing_ms": self.routing_ms}
+        role = {"role": name, "role_asked": self.asked, "role_reason": self.reason, "routing_ms": self.routing_ms}
+        return {**role, "memory": self.memory and {"name": self.memory.name, "revision": self.memory.revision}}
 
 
 class Roles:
@@ -46,6 +53,7 @@ class Roles:
         self._settings, self._progress = settings, progress
         self._roles = list(settings.roles.values())
         self._library = Library(settings.home)
+        self.memories = Memories(settings.home)
         self._adapters: dict[tuple[str, Path], tuple[str, Adapter]] = {}
         self._by_name: dict[str, Role] = {}
         for role in self._roles:
@@ -78,18 +86,34 @@ class Roles:
         choice = self._route(asked, text, download)
         return replace(choice, routing_ms=since(started))
 
+    def with_memory(self, choice: Choice, asked: str | None = None, model: str | None = None) -> Choice:
+        """The choice with the memory that was asked for, to run on `model` if given, or else with its role's."""
+        role = choice.role
+        if choice.memory or not (name := asked or (role and role.memory)):
+            return choice
+        if role and role.adapter:
+            raise InputError(
+                f"The memory {name!r} cannot be used with the adapter of the role {role.name}, since it was learned "
+                "without it. Leave out one or the other."
+            )
+        return replace(choice, memory=self.memories.open(name), model=model if asked else None)
+
     def settings(self, choice: Choice) -> Settings:
         """The settings to load the role's model with."""
-        own = _values(choice.role, MACHINE_FIELDS)
-        if choice.role and choice.role.model:
-            own["model"] = choice.role.model
+        own, memory = _values(choice.role, MACHINE_FIELDS), choice.memory
+        if not memory and choice.role and choice.role.memory:
+            with suppress(ByheartError):  # `with_memory` says what is wrong with it
+                memory = self.memories.find(choice.role.memory)
+        if model := (choice.role and choice.role.model) or choice.model or (memory and memory.model):
+            own["model"] = model
         return self._settings.model_copy(update=own) if own else self._settings
 
     def apply(self, choice: Choice, request: Request, given: Collection[str], download: bool = False) -> Request:
         """The request with what its role adds. `given` names the options that the caller set, which stand."""
-        role = choice.role
+        choice, role = self.with_memory(choice), choice.role
         steps = {**request.steps_ms, "routing": choice.routing_ms}
-        request = replace(request, trace={**request.trace, **choice.trace}, steps_ms=steps)
+        adapter = self.adapter(choice, download=download) or request.adapter
+        request = replace(request, adapter=adapter, trace={**request.trace, **choice.trace}, steps_ms=steps)
         if role is None:
             return request
         messages = list(request.messages)
@@ -104,15 +128,23 @@ class Roles:
             packs=_joined(packs, request.packs),
             candidates=_joined(candidates, request.candidates),
             sampling=replace(request.sampling, **sampling),
-            adapter=self.adapter(choice, download=download) or request.adapter,
             **{name: value for name, value in limits.items() if value},
         )
 
     def adapter(self, choice: Choice, *, download: bool = False) -> Adapter | None:
-        """The role's adapter as its file is now. It is checked and hashed again only when a file has changed."""
+        """The memory, or the role's adapter as its file is now. That is hashed again only when a file has changed."""
+        choice = self.with_memory(choice)
+        settings, home = self.settings(choice), self._settings.home
+        if choice.memory:
+            return recall(self.memories, choice.memory, settings, download=download, progress=self._progress)
         if not (choice.role and (name := choice.role.adapter)):
             return None
-        home = self._settings.home
+        require_local(settings, "An adapter")
+        if (engine := models.parse_name(settings.model).engine) == "ternary":
+            raise InputError(f"A ternary model cannot take the adapter of the role {choice.role.name}. Leave it out.")
+        if engine == "transformers":
+            adapter = Adapter.of(resolve_peft(name, download=download), home, Path(name).name)
+            return replace(adapter, scale=choice.role.adapter_scale)
         model = self.model_path(choice, download=download)
         sources = [model, *Path(name).expanduser().glob("adapter_*")]  # a PEFT folder's files
         known = self._adapters.get((name, model))
@@ -140,7 +172,9 @@ class Roles:
 
     def _load(self, pool: Pool, choice: Choice) -> None:
         """Answering with one token loads the adapter, and leaves the packs and the system prompt in the store."""
-        self.model_path(choice, download=True)
+        choice = self.with_memory(choice)
+        if models.parse_name(self.settings(choice).model).engine == "llamacpp":
+            self.model_path(choice, download=True)
         request = Request([{"role": "user", "content": "Hello"}], max_tokens=1, trace={"preload": True})
         request = self.apply(choice, request, ["max_tokens"], download=True)
         with pool.lease(self.settings(choice)) as runner:

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from byheart.errors import WindowError
 from byheart.runtime.answer import Answer, Event, Progress, Reasoning, Text, ToolCall, Usage
+from byheart.runtime.pool import local
 from byheart.server.answering import Writer, extras, json_response, new_id, respond
 from byheart.server.anthropic_input import Ask, Count
 from byheart.server.bodies import Json
@@ -126,7 +127,7 @@ async def count_tokens(http: Http) -> Response:
         _, settings, request = caller.resolve(Count.parse(data).call())
         with caller.service.lease(settings) as runner:
             try:
-                return len(runner.prompter.build(request).tokens)
+                return len(local(runner, "Counting tokens").prompter.build(request).tokens)
             except WindowError as error:
                 return error.tokens
 

@@ -73,6 +73,7 @@ class Call:
     request: Request
     given: Collection[str]  # the settings that the client chose, which a role leaves alone
     any_model: bool  # whether the default model answers to a name that is unknown
+    memory: str | None = None
 
 
 class Body(Shape):
@@ -84,6 +85,7 @@ class Body(Shape):
     stream: bool = False
     store: bool = True
     packs: OneOrMore[str] = Field(default=[])
+    memory: str | None = None
 
     @abstractmethod
     def call(self) -> Call: ...
@@ -94,7 +96,7 @@ class Body(Shape):
         given = sampling.model_fields_set & values.keys() | {name for name in fields if fields[name] not in (None, [])}
         notes = list(dict.fromkeys([*notes, *self.unknown()]))
         request = Request(messages, sampling=Sampling(**values), store=self.store, notes=notes, **fields)
-        return Call(self.model, self.packs, request, given, self.any_model)
+        return Call(self.model, self.packs, request, given, self.any_model, self.memory)
 
 
 class Part(Shape):

@@ -1,0 +1,93 @@
+"""byheart memories"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from byheart.cli import options
+from byheart.cli.home import open_host
+from byheart.cli.output import print_fields, print_json, print_table, say, size, tell
+
+app = typer.Typer(help="What models have learned.")
+
+
+@app.command("list")
+def list_memories(as_json: options.Json = False) -> None:
+    """List the memories, with the count of tokens that each has learned."""
+    with open_host() as host:
+        memories, faults = host.memories.all()
+    for fault in faults:
+        tell(str(fault))
+    if as_json:
+        return print_json([memory.to_dict() for memory in memories])
+    rows = ([m.name, m.model, m.kind, m.revision, m.tokens, size(m.bytes)] for m in memories)
+    empty = "No memory can be listed." if faults else "No memories yet. Make one with `byheart learn NAME PATH`."
+    return print_table(["name", "model", "kind", "revision", "tokens", "size"], rows, empty=empty)
+
+
+@app.command()
+def show(name: str, as_json: options.Json = False) -> None:
+    """Verify a memory, and show what it has learned and its last proof."""
+    with open_host() as host:
+        fields = host.memories.open(name).to_dict()
+    if as_json:
+        return print_json(fields)
+    proof = {key: len(value) if isinstance(value, list) else value for key, value in (fields["proof"] or {}).items()}
+    return print_fields({**fields, "proof": proof})
+
+
+@app.command()
+def remove(names: list[str], as_json: options.Json = False) -> None:
+    """Remove memories, with all that was derived from them."""
+    from byheart.runtime.keeping import remove_memory
+
+    with open_host() as host:
+        for name in names:
+            remove_memory(host, name)
+            tell(f"Removed the memory {name!r}.")
+    if as_json:
+        print_json({"removed": names})
+
+
+@app.command()
+def reset(name: str, as_json: options.Json = False) -> None:
+    """Forget all that a memory has learned. It keeps its name and its model."""
+    from byheart.runtime.keeping import reset_memory
+
+    with open_host() as host:
+        memory = reset_memory(host, name)
+    tell(f"The memory {name!r} is now empty.")
+    if as_json:
+        print_json(memory.to_dict())
+
+
+@app.command()
+def export(name: str, file: Path, as_json: options.Json = False) -> None:
+    """Write a memory to one file. That of a ttt model is a Bit-TTT memory file."""
+    from byheart.runtime.memory_exchange import export_memory
+
+    with open_host() as host:
+        export_memory(host, name, file)
+    written = file.stat().st_size
+    if as_json:
+        return print_json({"name": name, "file": file, "bytes": written})
+    return say(f"Wrote {file}: {size(written)}.")
+
+
+@app.command("import")
+def import_(
+    source: Annotated[Path, typer.Argument(help="An exported memory, or a Bit-TTT memory file.")],
+    name: Annotated[str | None, typer.Option(help="Another name for the memory.")] = None,
+    model: options.ModelName = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a memory of the same name.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Add a memory that was made elsewhere, after checking it against its model."""
+    from byheart.runtime.memory_exchange import import_memory
+
+    with open_host(model) as host:
+        memory = import_memory(host, source, name, replacing=replace)
+    if as_json:
+        return print_json(memory.to_dict())
+    return say(f"Imported {memory.name!r}, for {memory.model}.")

@@ -1,0 +1,1 @@
+"""Learning a text into a memory. Nothing here is imported when asking."""

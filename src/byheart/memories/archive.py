@@ -1,0 +1,126 @@
+"""A memory as one file. A LoRA travels in a ZIP, and states in Bit-TTT's own safetensors, with our label as metadata.
+
+Such a file is untrusted. Only members with known names are taken, none may be compressed, and so it can never
+fill more disk than it does itself.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
+from zipfile import ZIP_STORED, BadZipFile, ZipFile
+
+import xxhash
+from pydantic import BaseModel, ConfigDict, Field
+
+from byheart.errors import InputError
+from byheart.files import replacing
+from byheart.memories.memory import LEARNED, LORA, STATES, TTT, Memory, checksum
+
+FORMAT = "byheart-memory"
+VERSION = 1
+MAX_LABEL_BYTES = 16_000_000
+_MANIFEST = "manifest.json"
+_Line = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
+
+
+class Label(BaseModel):
+    """What a file says of the memory in it."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+    format: Literal["byheart-memory"]
+    name: _Line
+    model: _Line
+    weights: list[_Line] = Field(min_length=1, max_length=8)
+    tokens: int = Field(ge=0, lt=2**63)
+    files: list[_Line]
+    checksums: dict[str, str]
+
+
+def write_archive(memory: Memory, folder: Path, target: Path) -> None:
+    """`folder` has the memory's files."""
+    if not memory.checksums:
+        raise InputError(f"The memory {memory.name!r} is empty, so there is nothing to export. Have it learn first.")
+    label = {"format": FORMAT, "version": VERSION}
+    label |= {key: getattr(memory, key) for key in ("name", "model", "weights", "tokens", "files")}
+    with replacing(target) as temporary:
+        if memory.kind == TTT:
+            with (folder / STATES).open("rb") as source:
+                header, data = _header(source), source.read()
+            label["checksums"] = {STATES: xxhash.xxh3_128_hexdigest(data)}
+            text = json.dumps({**header, "__metadata__": {"byheart": json.dumps(label)}}).encode()
+            text += b" " * (-len(text) % 8)
+            temporary.write_bytes(len(text).to_bytes(8, "little") + text + data)
+            return
+        label["checksums"] = {name: memory.checksums[name] for name in LEARNED}
+        with ZipFile(temporary, "w", ZIP_STORED, strict_timestamps=False) as archive:
+            archive.writestr(_MANIFEST, json.dumps(label))
+            for name in LEARNED:
+                archive.write(folder / name, name)
+
+
+def read_label(source: Path) -> tuple[str, Label | None]:
+    """The kind of memory in a file, and its label. One from Bit-TTT has none."""
+    if not source.is_file():
+        raise InputError(f"There is no file {source}. Check the path.")
+    with _distrusting(source), source.open("rb") as file:
+        if file.read(4) == b"PK\x03\x04":
+            with ZipFile(file) as archive, _member(archive, _MANIFEST, MAX_LABEL_BYTES) as manifest:
+                return LORA, _label(manifest.read(), source)
+        file.seek(0)
+        if not (text := (_header(file).get("__metadata__") or {}).get("byheart")):
+            return TTT, None
+        label = _label(text, source)
+        if checksum(source, file.tell()) != label.checksums[STATES]:
+            raise ValueError(STATES)
+        return TTT, label
+
+
+def unpack(source: Path, label: Label, folder: Path) -> None:
+    """Copy a LoRA's files into `folder`, and verify them."""
+    with _distrusting(source), ZipFile(source) as archive:
+        if sum(archive.getinfo(name).file_size for name in LEARNED) > os.path.getsize(source):
+            raise ValueError("overlapping members")
+        for name in LEARNED:
+            with _member(archive, name, os.path.getsize(source)) as member, (folder / name).open("wb") as copy:
+                shutil.copyfileobj(member, copy)
+            if checksum(folder / name) != label.checksums[name]:
+                raise ValueError(name)
+
+
+def _member(archive: ZipFile, name: str, limit: int) -> IO[bytes]:
+    entry = archive.getinfo(name)
+    if entry.compress_type != ZIP_STORED or not entry.file_size == entry.compress_size <= limit:
+        raise ValueError(name)
+    return archive.open(entry)
+
+
+def _header(file: IO[bytes]) -> dict[str, Any]:
+    if (length := int.from_bytes(file.read(8), "little")) > MAX_LABEL_BYTES:
+        raise ValueError("header")
+    return dict(json.loads(file.read(length)))
+
+
+def _label(text: str | bytes, source: Path) -> Label:
+    fields = json.loads(text)
+    if fields["format"] == FORMAT and fields["version"] > VERSION:
+        raise InputError(f"{source} was exported by a newer byheart. Upgrade byheart.")
+    return Label.model_validate(fields)
+
+
+@contextmanager
+def _distrusting(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (BadZipFile, EOFError, RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
+        raise InputError(
+            f"Cannot import {source}: it is damaged, or is no memory. Make it again with `byheart memories export`."
+        ) from error
+    except OSError as error:  # a damaged offset makes zipfile seek to before the start
+        raise InputError(f"Cannot import {source}: {error.strerror}. Check the file and the free space.") from error
