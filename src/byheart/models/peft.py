@@ -41,7 +41,7 @@ def write_adapter(folder: Path, target: Path, name: str, model: Header) -> None:
     if model.architecture not in FAMILIES.values():
         raise ModelError(f"The adapter {name} cannot be converted for {model.architecture}. Give it as a GGUF file.")
     with reading(folder / CONFIG):
-        _refuse_variants(name, config)
+        refuse_variants(name, config)
         tensors = _tensors(folder, name)
         scales = {key: _scale(config, module, t) for key, (module, t) in tensors.items() if key.endswith("_b")}
         fields = _base_fields(config, list(tensors), model)
@@ -62,7 +62,7 @@ def write_adapter(folder: Path, target: Path, name: str, model: Header) -> None:
     write_gguf(target, model.architecture, fields, layout, blocks)
 
 
-def _refuse_variants(name: str, config: dict[str, Any]) -> None:
+def refuse_variants(name: str, config: dict[str, Any]) -> None:
     used = [key for key in _VARIANTS if config.get(key)]
     used += [
         f"{k}={config[k]}" for k, usual in (("peft_type", "LORA"), ("bias", "none")) if config.get(k, usual) != usual
