@@ -1,0 +1,137 @@
+"""What both architectures share: the packed weights, and the way through the blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from byheart._ternary import Matrix, Operations
+from byheart.engines.base import Logits, Step
+from byheart.engines.ternary.checkpoint import Checkpoint, Floats, Packed, Rows
+from byheart.engines.ternary.config import Config
+from byheart.errors import ModelError
+from byheart.models.ternary import CONFIG
+
+_EPSILON = 1e-5
+_LARGEST = 1e15  # beyond it, an RMSNorm's sum of squares may overflow
+# What lets a layer's tokens see earlier ones. It takes the layer's number, and the output of its `enter`.
+Mixer = Callable[[int, Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Block:
+    norm1: Floats
+    enter: Matrix  # down for ttt; q, k and v for llama
+    leave: Matrix  # up for ttt; o for llama
+    norm2: Floats
+    widen: Matrix  # gate and up
+    narrow: Matrix
+
+
+class Network:
+    """Holds no sequence, so any thread may use it."""
+
+    def __init__(self, config: Config, checkpoint: Checkpoint, operations: Operations) -> None:
+        self.config, self.operations, self._path = config, operations, checkpoint.path
+        _check_plan(config, checkpoint)
+        self.blocks = [_block(config, checkpoint, f"layers.{layer}") for layer in range(config.layers)]
+        self._norm = checkpoint.floats("norm_f.weight", config.hidden)
+        self._embed = checkpoint.rows("embed.weight", config.vocabulary, config.hidden)
+        self._head = checkpoint.rows("lm_head.weight", config.vocabulary, config.hidden)
+        unread = sorted(checkpoint.unread.values())
+        self.notes = [f"{len(unread)} of the checkpoint's tensors are not used, such as {unread[0]}."] if unread else []
+
+    def forward(self, tokens: Sequence[int], mix: Mixer) -> Floats:
+        """The last block's output: [token][hidden]."""
+        if not self.blocks:
+            raise ModelError("The model has been closed. Load it again.")
+        rows, multiply = np.asarray(tokens), self.operations.multiply
+        x: Floats = self._embed.codes[rows] * self._embed.units[rows, None]
+        entered = np.empty((len(x), self.blocks[0].enter.rows), np.float32)
+        widened = np.empty((len(x), self.blocks[0].widen.rows), np.float32)
+        for layer, block in enumerate(self.blocks):
+            entered.fill(0)
+            multiply(block.enter, x, entered, block.norm1, False)
+            multiply(block.leave, mix(layer, entered), x, None, False)
+            widened.fill(0)
+            multiply(block.widen, x, widened, block.norm2, False)
+            multiply(block.narrow, widened, x, None, True)
+        if not abs(x).max() < _LARGEST:
+            remedy = f"Lower inner_lr in {CONFIG}" if self.config.inner_lr > 2 else "Check its weights and its memory"
+            raise ModelError(f"The numbers in {self._path.parent} have overflowed. {remedy}.")
+        return x
+
+    def logits(self, x: Floats) -> Logits:
+        normed = x * self._norm / np.sqrt(np.square(x).mean(axis=1, keepdims=True) + _EPSILON)
+        logits = np.empty((len(x), self.config.vocabulary), np.float32)
+        self.operations.score(self._head.codes, self._head.units, normed, logits)
+        return logits
+
+    def run(self, steps: Sequence[Step], mix: Mixer) -> list[Logits | None]:
+        """The steps go through the weights together, the lm_head too."""
+        x = self.forward([token for step in steps for token in step.tokens], mix)
+        ends = accumulate(len(step.tokens) for step in steps)
+        counts = [step.logits * (len(step.tokens) if step.every else 1) for step in steps]
+        rows = [row for end, count in zip(ends, counts, strict=True) for row in range(end - count, end)]
+        if not rows:
+            return [None] * len(steps)
+        parts = zip(steps, np.split(self.logits(x[rows]), list(accumulate(counts[:-1]))), strict=True)
+        return [None if not step.logits else part if step.every else part[0] for step, part in parts]
+
+    def close(self) -> None:
+        """Free the weights, although someone may still hold the engine."""
+        self.blocks, self._embed = [], Rows(np.empty((0, 0), np.int16), np.empty(0, np.float32))
+        self._head = self._embed
+
+
+def _check_plan(config: Config, checkpoint: Checkpoint) -> None:
+    """Catch the two mistakes of a config that the tensors' shapes do not show."""
+    other, mark = ("llama", ".self_attn.") if config.arch == "ttt" else ("ttt", ".ttt.")
+    for key, name in checkpoint.unread.items():
+        if key.startswith(f"layers.{config.layers}."):
+            raise ModelError(f"{checkpoint.path} has {name}, but num_layers is {config.layers}. Correct {CONFIG}.")
+        if mark in key:
+            raise ModelError(
+                f"{checkpoint.path} has {name}, but its arch is {config.arch}. If it was trained as a ternary model, "
+                f'put "arch": "{other}" in {CONFIG}. An ordinary model needs another engine.'
+            )
+
+
+def _block(config: Config, checkpoint: Checkpoint, stem: str) -> Block:
+    hidden, wide = config.hidden, config.intermediate
+
+    def part(name: str, rows: int, columns: int = hidden) -> Packed:
+        return checkpoint.ternary(f"{stem}.{name}", rows, columns)
+
+    if config.arch == "ttt":
+        enter = _stack(hidden, part("ttt.down", config.state_size))
+        leave = _stack(config.state_size, part("ttt.up", hidden, config.state_size))
+    else:
+        size = config.head_size
+        queries = _paired(part("self_attn.q_proj", hidden), size)
+        keys = _paired(part("self_attn.k_proj", config.kv_heads * size), size)
+        enter = _stack(hidden, queries, keys, part("self_attn.v_proj", config.kv_heads * size))
+        leave = _stack(hidden, part("self_attn.o_proj", hidden))
+    return Block(
+        checkpoint.floats(f"{stem}.norm1.weight", hidden),
+        enter,
+        leave,
+        checkpoint.floats(f"{stem}.norm2.weight", hidden),
+        _stack(hidden, part("mlp.gate_proj", wide), part("mlp.up_proj", wide)),
+        _stack(wide, part("mlp.down_proj", hidden, wide)),
+    )
+
+
+def _stack(columns: int, *parts: Packed) -> Matrix:
+    matrix = Matrix(columns)
+    for part in parts:
+        matrix.append(*part)
+    return matrix
+
+
+def _paired(part: Packed, head_size: int) -> Packed:
+    """Puts the two channels that RoPE turns together side by side. Queries and keys alike, so no score changes."""
+    packed, scales = part
+    order = np.arange(len(packed)).reshape(-1, 2, head_size // 2).swapaxes(1, 2).ravel()
+    return packed[order], scales
