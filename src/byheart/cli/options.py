@@ -14,7 +14,7 @@ Role = Annotated[
 ]
 ReadingRole = Annotated[str | None, Option("--role", metavar="ROLE", help="Read with this role's model and adapter.")]
 Pages = Annotated[
-    str | None, Option("--pages", metavar="FORMAT", help="The page format: default, exact, or widths such as k5v4.")
+    str | None, Option("--pages", metavar="FORMAT", help="exact, quality, default, small, or widths such as k5v4.")
 ]
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="How many threads to run on.")]
 GpuLayers = Annotated[

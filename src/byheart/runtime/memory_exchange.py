@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +52,7 @@ def import_memory(host: Host, source: Path, name: str | None = None, *, replacin
             assert label
             unpack(source, label, draft)
             try:
-                _make_plain(draft)
+                _make_plain(draft, name)
                 convert(draft, draft / GGUF, name, on_model(host, memory.model))
             except ModelError as error:
                 cause = str(error).replace(f"{draft}{os.sep}", "its ")
@@ -92,14 +94,18 @@ def _on_own_model(host: Host, memory: Memory) -> Memory:
     )
 
 
-def _make_plain(folder: Path) -> None:
-    """Refuse an adapter with a number that is not finite, and keep only its plain settings."""
+def _make_plain(folder: Path, name: str) -> None:
+    """Refuse an adapter that lacks a layer or has a number that is not finite, and keep only its plain settings."""
     config, tensors = read_json(folder / CONFIG), read_tensors(folder / WEIGHTS)
     with reading(folder / WEIGHTS):
         if not all(np.isfinite(tensor.read()).all() for tensor in tensors.values()):
             raise ValueError(WEIGHTS)
     with reading(folder / CONFIG):
         # As a string, the targets would be a pattern.
-        if not isinstance(config["target_modules"], list) or not np.isfinite(config["lora_alpha"]):
+        if not isinstance(targets := config["target_modules"], list) or not np.isfinite(config["lora_alpha"]):
             raise ValueError(CONFIG)
+        found = {match.groups() for key in tensors if (match := re.search(r"\.(\d+)\..*?(\w+)\.lora_A", key))}
+        for layer, target in product(config.get("layers_to_transform") or {layer for layer, _ in found}, targets):
+            if (str(layer), target) not in found:
+                raise ModelError(f"The memory {name!r} lacks part of layer {int(layer)}. Export it again.")
     (folder / CONFIG).write_text(json.dumps({key: config[key] for key in _PLAIN if key in config}))

@@ -1,16 +1,14 @@
 """From a memory to the adapter that an engine takes, once the model is known to be the one that learned it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from byheart import models
 from byheart.engines.base import Adapter
 from byheart.errors import InputError, ModelError
 from byheart.memories import GGUF, STATES, TTT, Memories, Memory, memory_tag
-from byheart.models.conversions import Conversion
+from byheart.models.conversions import origin
 from byheart.models.folders import resolve_folder
-from byheart.models.lookup import locate
 from byheart.runtime.pool import require_local
 from byheart.settings import Settings
 
@@ -58,7 +56,5 @@ def weights(settings: Settings, *, download: bool, progress: Tell = None) -> Ite
     elif name.engine == "transformers":
         yield models.digest(resolve_folder(name.name, download=download, progress=progress), home)
     else:
-        yield models.digest(models.resolve(name.name, home, download=download, progress=progress), home)
-        if isinstance(place := locate(name.name, home), Conversion):
-            with suppress(ModelError):  # an import outlives its source
-                yield models.digest(resolve_folder(place.source, download=False), home)
+        path = models.resolve(name.name, home, download=download, progress=progress)
+        yield from dict.fromkeys([models.digest(path, home), origin(path, home)])
