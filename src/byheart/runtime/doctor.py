@@ -2,26 +2,29 @@
 
 import os
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, TypeVar
 
 from byheart import __version__, models
 from byheart.engines import describe_build, describe_reuse
 from byheart.errors import ByheartError, ModelError
+from byheart.memories import Memories
 from byheart.models.conversions import Conversion
 from byheart.models.lookup import Remote, locate
 from byheart.models.names import split_hub
 from byheart.packs import Library, embedding_ready
 from byheart.pages import PageFormat, choose_kernels
 from byheart.runtime.packing import open_packs
+from byheart.runtime.pool import AnyRunner, require_local, weigh
 from byheart.runtime.roles import AUTO, Choice, Roles
 from byheart.runtime.routing import Classifier
-from byheart.runtime.runner import Runner
 from byheart.settings import Settings
 from byheart.store import Store
 
-Loaded = Sequence[tuple[Runner, int]]
+Loaded = Sequence[tuple[AnyRunner, int]]
+Found = TypeVar("Found")
 
 
 def report(settings: Settings, loaded: Loaded = ()) -> dict[str, Any]:
@@ -70,24 +73,33 @@ def describe_role(roles: Roles, choice: Choice, loaded: Loaded = ()) -> dict[str
     files: dict[str, str | None] = {"model_file": None, "adapter_file": None, "reuse": None}
     here = False
     with _noting(errors):
-        if name.engine != "llamacpp":
-            raise ModelError(f"This version has no {name.engine} engine. Name a GGUF or safetensors model without it.")
-        if here := _model_is_here(name.name, settings):
+        if name.engine == "ollama":
+            files["reuse"], here = _describe_ollama(name.name, settings), True
+        elif name.engine != "llamacpp":
+            here = bool(_downloaded(lambda: weigh(settings, download=False)))
+            if name.engine == "transformers" and not (find_spec("torch") and find_spec("transformers")):
+                raise ModelError("The transformers engine is not installed. Run `pip install 'byheart[transformers]'`.")
+        elif here := _model_is_here(name.name, settings):
             path = roles.model_path(choice)
             files |= {"model_file": str(path), "reuse": describe_reuse(path, settings)}
     if role and role.adapter:
         with _noting(errors):
+            require_local(settings, "An adapter")
             files["adapter_file"] = _adapter_file(roles, choice, role.adapter, model_is_here=here)
         here = here and bool(files["adapter_file"])
+    if role and role.memory:
+        with _noting(errors):
+            (roles.adapter if here else roles.with_memory)(choice)
     for pack in role.packs if role else ():
         with _noting(errors):
             open_packs([Library(settings.home)], [pack])
-    running = any(runner.name == name.name for runner, _ in loaded)
+    running = any(models.parse_name(runner.settings.model) == name for runner, _ in loaded)
     return {
         "name": role and role.name,
         "state": "broken" if errors else "not downloaded" if not here else "loaded" if running else "ready",
         "model": name.name,
         "adapter": role and role.adapter,
+        "memory": role and role.memory,
         "packs": list(role.packs) if role else [],
         **files,
         "errors": errors,
@@ -99,17 +111,31 @@ def _model_is_here(name: str, settings: Settings) -> bool:
     return place.is_current() if isinstance(place, Conversion) else not isinstance(place, Remote)
 
 
+def _describe_ollama(name: str, settings: Settings) -> str:
+    """This asks the server, which loads nothing."""
+    from byheart.engines.ollama import OllamaModel
+
+    model = OllamaModel(name, settings)
+    return f"none, since Ollama {model.version} at {model.client.address} offers no cache"
+
+
+def _downloaded(find: Callable[[], Found]) -> Found | None:
+    try:
+        return find()
+    except ModelError as error:
+        if "not downloaded" not in str(error):
+            raise
+        return None
+
+
 def _adapter_file(roles: Roles, choice: Choice, name: str, *, model_is_here: bool) -> str | None:
     """None for an adapter that is still to be downloaded, or cannot be checked before its model is."""
     on_disk = os.path.exists(os.path.expanduser(name))
     if not on_disk and not split_hub(name):
         raise ModelError(f"There is no adapter {name!r}. Correct the path, or give a hub id.")
-    try:
-        adapter = roles.adapter(choice) if model_is_here else None
-    except ModelError as error:
-        if on_disk or "not downloaded" not in str(error):
-            raise
+    if not model_is_here:
         return None
+    adapter = roles.adapter(choice) if on_disk else _downloaded(lambda: roles.adapter(choice))
     return str(adapter.path) if adapter else None
 
 
@@ -121,6 +147,12 @@ def _store(settings: Settings, problems: list[str]) -> dict[str, Any]:
     for name in library.names():
         with _noting(problems):
             library.open(name)
+    memories = Memories(settings.home)
+    listed, faults = memories.all()
+    problems += map(str, faults)
+    for memory in listed:
+        with _noting(problems):
+            memories.open(memory.name)
     with closing(Store(settings.home, settings.quota)) as store:
         usage, room = store.usage(), store.disk_room()
         on_disk = [path.stat().st_size for path in store.folder.glob("*.seg") if path.is_file()]

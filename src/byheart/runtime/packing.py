@@ -11,6 +11,8 @@ from byheart.packs import Document, Library, PackFile, Skipped
 from byheart.pages import PageFormat
 from byheart.runtime.answer import Progress
 from byheart.runtime.blocks import Block, imported_tag, pack_tag
+from byheart.runtime.ollama_prompt import estimate
+from byheart.runtime.pool import AnyRunner, local
 from byheart.runtime.prompt import Part
 from byheart.runtime.runner import Runner
 from byheart.store import Store, Tags
@@ -45,7 +47,7 @@ class Estimate:
 
 
 def make_pack(
-    runner: Runner,
+    runner: AnyRunner,
     library: Library,
     name: str,
     documents: Sequence[Document],
@@ -56,14 +58,19 @@ def make_pack(
 ) -> Pack:
     """Create or replace a pack. One that fits the window is read now, and a larger one only indexed."""
     _require_store(runner)
-    draft = PackFile.temporary(documents)
-    whole = runner.prompter.fits(draft)
-    owner = pack_tag(name, library.namespace)
-    parts = [runner.prompter.part(Block(draft.text(), True, draft.digest, owner, library.namespace))] if whole else []
 
     def save() -> PackFile:
         return save_pack(runner.store, library, name, documents, description=description, report=report)
 
+    if not isinstance(runner, Runner):  # Ollama is sent the text with each question, so there is nothing to read
+        pack = save()
+        size = sum(held.bytes for held in runner.store.held_by(pack_tag(name, library.namespace)))
+        tokens = estimate(pack.text())
+        return Pack(name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.prompter.fits(pack))
+    draft = PackFile.temporary(documents)
+    whole = runner.prompter.fits(draft)
+    owner = pack_tag(name, library.namespace)
+    parts = [runner.prompter.part(Block(draft.text(), True, draft.digest, owner, library.namespace))] if whole else []
     # An old version serves until the new one is read. A new pack is saved first, so that no text is lost.
     new = None if name in library.names() else save()
     runner.store.release(imported_tag(owner))  # what is read here owes nothing to an archive
@@ -99,7 +106,7 @@ def pack_digests(pack: PackFile) -> set[str]:
 
 
 def warm_packs(
-    runner: Runner,
+    runner: AnyRunner,
     packs: Sequence[PackFile],
     *,
     adapter: Adapter | None = None,
@@ -107,6 +114,7 @@ def warm_packs(
     report: Report | None = None,
 ) -> Iterator[Pack]:
     """Read what the store lacks of each pack. `announce` is told the whole cost once a first part has been timed."""
+    runner = local(runner, "Reading ahead")
     _require_store(runner)
     plans = [(pack, _blocks(runner, pack)) for pack in packs]
     tokens, size = _reserve_room(runner, [part for _, parts in plans for part in parts], adapter)
@@ -176,7 +184,7 @@ def open_packs(libraries: Sequence[Library], names: Sequence[str]) -> tuple[list
     return [find(name) for name in names if name != AUTO], [find(name) for name in sorted(everything)]
 
 
-def _require_store(runner: Runner) -> None:
+def _require_store(runner: AnyRunner) -> None:
     if not runner.settings.store:
         raise StoreError("A pack cannot be read while the store is off. Turn it on, or attach the files instead.")
 

@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from byheart import models
-from byheart.errors import BusyError, ModelError
+from byheart.errors import BusyError, InputError, ModelError
+from byheart.models.folders import resolve_folder
 from byheart.models.header import shards
+from byheart.models.safetensors import weight_files
+from byheart.runtime.ollama_runner import OllamaRunner
 from byheart.runtime.runner import Runner
 from byheart.settings import Settings
 from byheart.store import Store
@@ -22,22 +25,59 @@ _LOADING = (
     "gpu_layers",
     "kernels",
     "snapshots",
+    "hook",
+    "ollama_host",
+    "device",
+    "dtype",
+    "remote_code",
+    "drafts",
     "passages",
     "together",
 )
 _WAIT_SECONDS = 30
 
+AnyRunner = Runner | OllamaRunner
+
+
+def require_local(settings: Settings, what: str) -> None:
+    """Refuse `what`, which starts a sentence, for a model that Ollama runs."""
+    if models.parse_name(settings.model).engine == "ollama":
+        raise InputError(f"{what} needs a model that byheart runs itself. Name the model without `ollama:`.")
+
+
+def local(runner: AnyRunner, what: str) -> Runner:
+    """The runner, for work that needs its tokens, logits or pages."""
+    require_local(runner.settings, what)
+    assert isinstance(runner, Runner)
+    return runner
+
 
 @dataclass
 class _Entry:
     bytes: int
-    runner: Runner | None = None
+    runner: AnyRunner | None = None
     leases: int = 0
     loading: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def idle(self) -> bool:
         return not self.leases and not (self.runner and any(self.runner.scheduler.load))
+
+
+def weigh(settings: Settings, *, download: bool, progress: Callable[[str], None] | None = None) -> int:
+    """About the bytes that a model's weights take here. Those that Ollama runs are its own affair."""
+    name = models.parse_name(settings.model)
+    if name.engine == "ollama":
+        return 0
+    if name.engine == "ternary":
+        from byheart.engines.ternary import describe
+
+        return int(describe(name.name)["bytes"])
+    if name.engine == "transformers":
+        folder = resolve_folder(name.name, download=download, progress=progress, code=settings.remote_code)
+        return sum((folder / file).stat().st_size for file in weight_files(folder))
+    path = models.resolve(name.name, settings.home, download=download, progress=progress)
+    return sum(shard.stat().st_size for shard in shards(path))
 
 
 class Pool:
@@ -58,25 +98,17 @@ class Pool:
         self._changed = threading.Condition()
         self._closed = False
 
-    def loaded(self) -> list[tuple[Runner, int]]:
+    def loaded(self) -> list[tuple[AnyRunner, int]]:
         """Each loaded model, with the size of its weights. It takes no lock, so it never waits for an unloading."""
         return [(entry.runner, entry.bytes) for entry in self._entries.copy().values() if entry.runner]
 
     @contextmanager
-    def lease(self, settings: Settings) -> Iterator[Runner]:
+    def lease(self, settings: Settings) -> Iterator[AnyRunner]:
         """The model, which stays loaded for the block and for the jobs that are submitted in it."""
         entry = self._reserve(settings)
         try:
             with entry.loading:
-                if entry.runner is None:
-                    entry.runner = Runner(
-                        settings,
-                        self._store,
-                        download=self._download,
-                        queue_limit=self._queue_limit,
-                        progress=self._progress,
-                    )
-                runner = entry.runner
+                runner = entry.runner = entry.runner or self._open(settings)
             yield runner
         finally:
             with self._changed:
@@ -106,14 +138,19 @@ class Pool:
             if entry.runner:
                 entry.runner.close()
 
+    def _open(self, settings: Settings) -> AnyRunner:
+        limit = self._queue_limit
+        if models.parse_name(settings.model).engine == "ollama":
+            return OllamaRunner(settings, self._store, queue_limit=limit)
+        return Runner(settings, self._store, download=self._download, queue_limit=limit, progress=self._progress)
+
     def _reserve(self, settings: Settings) -> _Entry:
-        name, key = models.parse_name(settings.model), _key(settings)
+        key = _key(settings)
         known, size = self._entries.get(key), 0
         if known:
             size = known.bytes
-        elif self._budget is not None and name.engine == "llamacpp":
-            path = models.resolve(name.name, settings.home, download=self._download, progress=self._progress)
-            size = sum(shard.stat().st_size for shard in shards(path))
+        elif self._budget is not None:
+            size = weigh(settings, download=self._download, progress=self._progress)
         with self._changed:
             for _ in range(_WAIT_SECONDS * 10):  # jobs end without telling us
                 if self._closed:

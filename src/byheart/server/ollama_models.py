@@ -13,7 +13,10 @@ from starlette.responses import Response
 
 from byheart import __version__, models
 from byheart.errors import ByheartError
+from byheart.models.folders import resolve_folder
 from byheart.models.header import read_model
+from byheart.models.safetensors import read_json
+from byheart.runtime.pool import weigh
 from byheart.runtime.thoughts import MARKERS
 from byheart.server.answering import json_response
 from byheart.server.bodies import Json, Shape
@@ -61,14 +64,12 @@ async def show(http: Http) -> Response:
     def describe() -> Json:
         choice, settings = caller.choose(Show.parse(data).model)
         about = _about(settings)
-        family, template = about["architecture"], about["template"]
-        thinks = any(markers.closer in template for markers in MARKERS)
+        family = about["architecture"]
         return {
-            **{name: about[name] for name in ("details", "modified_at", "template")},
+            **{name: about[name] for name in ("details", "modified_at", "template", "capabilities")},
             "system": (choice.role and choice.role.system) or "",
             "modelfile": "",
             "parameters": "",
-            "capabilities": ["completion", "tools", *(["thinking"] if thinks else [])],
             "model_info": {
                 "general.architecture": family,
                 "general.parameter_count": about["parameters"],
@@ -89,23 +90,71 @@ def _entry(name: str, settings: Settings) -> Json:
 
 
 def _about(settings: Settings) -> Json:
-    path = models.resolve(models.parse_name(settings.model).name, settings.home, download=False)
-    return _read(path, path.stat().st_mtime)
+    name = models.parse_name(settings.model)
+    if name.engine == "ollama":
+        return _ask_ollama(name.name, settings)
+    if name.engine == "ternary":
+        from byheart.engines.ternary import describe
+
+        about = describe(name.name)
+        return _described(about, "safetensors", "", Path(about["path"]).stat().st_mtime)
+    if name.engine == "transformers":
+        return _read_config(resolve_folder(name.name, download=False) / "config.json", weigh(settings, download=False))
+    path = models.resolve(name.name, settings.home, download=False)
+    return _read_gguf(path, path.stat().st_mtime)
+
+
+def _ask_ollama(name: str, settings: Settings) -> Json:
+    from byheart.engines.ollama import OllamaModel
+
+    model = OllamaModel(name, settings)
+    details, info = model.about["details"], model.about.get("model_info") or {}
+    family = details.get("family", "")
+    return {
+        **{field: model.about.get(field, "") for field in ("template", "modified_at")},
+        "details": details | {"parent_model": ""},  # which is a path
+        "capabilities": [each for each in ("completion", "tools", "thinking") if each in model.capabilities],
+        "architecture": family,
+        "parameters": info.get("general.parameter_count"),
+        "layers": info.get(f"{family}.block_count"),
+        "window": model.window,
+        "bytes": 0,
+    }
 
 
 @functools.lru_cache(256)
-def _read(path: Path, modified: float) -> Json:
-    about = models.describe(path)
+def _read_gguf(path: Path, modified: float) -> Json:
+    template = read_model(path).fields.get("tokenizer.chat_template") or ""
+    return _described(models.describe(path), "gguf", template, modified)
+
+
+def _read_config(path: Path, size: int) -> Json:
+    config = read_json(path)
+    config |= config.get("text_config") or {}
+    about = {
+        "architecture": config.get("model_type", ""),
+        "parameters": 0,
+        "layers": config.get("num_hidden_layers"),
+        "window": config.get("max_position_embeddings"),
+        "weights": config.get("dtype") or config.get("torch_dtype") or "",
+        "bytes": size,
+    }
+    return _described(about, "safetensors", "", path.stat().st_mtime)
+
+
+def _described(about: Json, form: str, template: str, modified: float) -> Json:
     count, family = about["parameters"], about["architecture"]
+    thinks = any(markers.closer in template for markers in MARKERS)
     return about | {
-        "template": read_model(path).fields.get("tokenizer.chat_template") or "",
+        "template": template,
+        "capabilities": ["completion", "tools", *(["thinking"] if thinks else [])],
         "modified_at": datetime.fromtimestamp(modified, UTC).isoformat(),
         "details": {
             "parent_model": "",
-            "format": "gguf",
+            "format": form,
             "family": family,
             "families": [family],
-            "parameter_size": f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.2f}M",
+            "parameter_size": f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.2f}M" if count else "",
             "quantization_level": about["weights"].upper(),
         },
     }

@@ -10,9 +10,9 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import uvicorn
 
-from byheart import models
 from byheart.errors import ByheartError, InputError, ModelError
 from byheart.packs import embed, embedding_ready
+from byheart.runtime.pool import weigh
 from byheart.runtime.request import Request, Sampling
 from byheart.server.access import Access
 from byheart.server.app import make_app
@@ -60,9 +60,7 @@ def prepare(service: Service, roles: Sequence[str], tell: Callable[[str], None])
     from huggingface_hub import constants
 
     settings = service.settings
-    name = models.parse_name(settings.model)
-    if name.engine == "llamacpp":
-        models.resolve(name.name, settings.home, progress=tell)
+    weigh(settings, download=True, progress=tell)  # which fetches the model
     # One token pages the weights in and compiles the template, which the first request would otherwise wait for.
     hello = Request([{"role": "user", "content": "Hello"}], sampling=Sampling(1.0), max_tokens=1, store=False)
     with service.lease(settings) as runner, suppress(ByheartError):

@@ -9,17 +9,17 @@ from typing import TypeVar
 from anyio import CapacityLimiter, to_thread
 from starlette.requests import HTTPConnection
 
+from byheart import models
 from byheart.errors import BusyError
 from byheart.packs import Library
 from byheart.runtime.packing import open_packs
-from byheart.runtime.pool import Pool
+from byheart.runtime.pool import AnyRunner, Pool
 from byheart.runtime.request import Request
 from byheart.runtime.roles import Choice, Roles
-from byheart.runtime.runner import Runner
 from byheart.server.bodies import Call
 from byheart.server.faults import stopping
 from byheart.server.metrics import Metrics
-from byheart.server.names import Names, UnknownModel, split_pack
+from byheart.server.names import Names, UnknownModel, public_name, split_pack
 from byheart.settings import Settings
 from byheart.store import Store
 
@@ -66,7 +66,7 @@ class Service:
         self.pool.close()
 
     @contextmanager
-    def lease(self, settings: Settings) -> Iterator[Runner]:
+    def lease(self, settings: Settings) -> Iterator[AnyRunner]:
         if self.stopping:
             raise stopping()
         with self.pool.lease(settings) as runner:
@@ -114,6 +114,12 @@ class Caller:
             shown, (choice, settings) = "@".join([names.default, *named]), names.choose("default")
             note = f"No model is named {name[:100]!r}, so {names.default} answered."
             request = dataclasses.replace(request, notes=[*request.notes, note])
+        roles = self.service.roles
+        asked_for = settings.model if call.memory and names.listed().get(name) == "model" else None
+        if (choice := roles.with_memory(choice, call.memory, asked_for)).memory:
+            settings = roles.settings(choice)  # the memory's own model, unless one was named
+        if call.memory and not asked_for and not choice.role:
+            shown = "@".join([public_name(models.parse_name(settings.model).name), *named])
         packs, candidates = open_packs(self.libraries, list(dict.fromkeys([*named, *call.packs])))
         request = dataclasses.replace(request, packs=packs, candidates=candidates, namespace=self.namespace)
-        return shown, settings, self.service.roles.apply(choice, request, call.given)
+        return shown, settings, roles.apply(choice, request, call.given)

@@ -23,7 +23,7 @@ class StockEngine(SnapshotEngine):
     def __init__(self, weights: Weights, settings: Settings, reason: str) -> None:
         self._weights = weights
         self.tokenizer = LlamaTokenizer(weights)
-        self.window = min(settings.context or DEFAULT_WINDOW, weights.window or DEFAULT_WINDOW)
+        self.window = cache_window(weights, settings)
         # The cache's size picks LongRoPE's factors, and the device decides the layout of its values.
         self.identity = f"{weights.identity} snapshots {self.window} {'gpu' if weights.on_gpu else 'cpu'}"
         self.batch = min(settings.batch, self.window)
@@ -37,12 +37,11 @@ class StockEngine(SnapshotEngine):
         return self._decoder.decode(steps, [llama.llama_memory_seq_pos_max(self._decoder.memory, 0) + 1])
 
     def save(self) -> NDArray[np.uint8]:
-        state = np.empty(llama.llama_state_seq_get_size(self._decoder.context, 0), np.uint8)
-        return state[: llama.llama_state_seq_get_data(self._decoder.context, _pointer(state), len(state), 0)]
+        return get_state(self._decoder, 0)
 
     def restore(self, state: NDArray[np.uint8]) -> bool:
         self.trim(0)
-        if llama.llama_state_seq_set_data(self._decoder.context, _pointer(state), len(state), 0):
+        if set_state(self._decoder, state, 0):
             return True
         self.trim(0)
         return False
@@ -59,6 +58,19 @@ class StockEngine(SnapshotEngine):
     def close(self) -> None:
         self._decoder.close()
         self._weights.close()
+
+
+def cache_window(weights: Weights, settings: Settings) -> int:
+    return min(settings.context or DEFAULT_WINDOW, weights.window or DEFAULT_WINDOW)
+
+
+def get_state(decoder: Decoder, sequence: int) -> NDArray[np.uint8]:
+    state = np.empty(llama.llama_state_seq_get_size(decoder.context, sequence), np.uint8)
+    return state[: llama.llama_state_seq_get_data(decoder.context, _pointer(state), len(state), sequence)]
+
+
+def set_state(decoder: Decoder, state: NDArray[np.uint8], sequence: int) -> bool:
+    return bool(llama.llama_state_seq_set_data(decoder.context, _pointer(state), len(state), sequence))
 
 
 def _pointer(state: NDArray[np.uint8]) -> Any:
