@@ -1,0 +1,234 @@
+"""byheart compare"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from byheart.cli import options
+from byheart.cli.output import Meter, print_table, say, tell, tell_loading, tell_skipped
+from byheart.errors import InputError
+
+if TYPE_CHECKING:
+    from byheart.compare.results import Run
+    from byheart.compare.subject import Suite
+
+app = typer.Typer(help="Compare models, engines and page settings, with exact attention as the reference.")
+
+MOST_SAMPLES = 100_000
+_PROFILES = ("quality", "default", "small")
+
+Models = Annotated[
+    list[str] | None, Option("--model", "-m", metavar="MODEL", help="[engine:]name of a model. Repeatable.")
+]
+Pages = Annotated[list[str] | None, Option("--pages", metavar="FORMAT", help="A page setting. Repeatable.")]
+Lengths = Annotated[
+    list[int] | None, Option("--context", "-c", metavar="TOKENS", min=1, help="The text's length. Repeatable.")
+]
+Text = Annotated[
+    list[Path] | None, Option("--file", "-f", metavar="PATH", help="Your own text, for a generated one. Repeatable.")
+]
+Seed = Annotated[int, Option("--seed", metavar="N", help="Of all that is generated.")]
+Out = Annotated[
+    Path | None,
+    Option("--out", "-o", metavar="PATH", help="Write PATH.json and PATH.html. [default: compare-SUITE-TIME]"),
+]
+
+
+def _samples(meaning: str) -> Any:
+    return Option("--samples", "-n", metavar="N", min=1, max=MOST_SAMPLES, help=meaning)
+
+
+@app.command()
+def tasks(
+    models: Models = None,
+    pages: Pages = None,
+    lengths: Lengths = None,
+    files: Text = None,
+    samples: Annotated[int, _samples("How many tasks of each kind.")] = 20,
+    seed: Seed = 0,
+    threads: options.Threads = None,
+    out: Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Passkeys at several depths, arithmetic and instructions, after a long text."""
+    from byheart.compare.tasks import Tasks
+
+    suite = Tasks(samples, seed, _text(files))
+    _run(suite, models, pages, lengths, files, threads, out, as_json, samples=samples, seed=seed)
+
+
+@app.command()
+def qa(
+    files: Annotated[
+        list[Path] | None,
+        Option("--file", "-f", metavar="PATH", help="Questions as JSON Lines, or a document for them. Repeatable."),
+    ] = None,
+    models: Models = None,
+    pages: Pages = None,
+    lengths: Lengths = None,
+    samples: Annotated[int | None, _samples("How many questions, spread evenly. [default: all]")] = None,
+    max_tokens: Annotated[int, Option("--max-tokens", metavar="N", min=1, help="The longest answer.")] = 40,
+    threads: options.Threads = None,
+    out: Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Your questions on long documents, or LongBench's, scored by match and F1."""
+    from byheart.compare.qa import Qa
+    from byheart.compare.questions import SUFFIXES, read_questions
+
+    asking = [file for file in files or [] if file.suffix.lower() in SUFFIXES]
+    if not asking:
+        raise InputError("The qa suite needs questions. Give a .jsonl file with -f: docs/compare.md has its fields.")
+    shared = _text([file for file in files or [] if file not in asking])
+    suite = Qa([question for file in asking for question in read_questions(file, shared)], samples, max_tokens)
+    _run(suite, models, pages, lengths, files, threads, out, as_json, samples=samples, max_tokens=max_tokens)
+
+
+@app.command()
+def fidelity(
+    models: Models = None,
+    pages: Pages = None,
+    lengths: Lengths = None,
+    files: Text = None,
+    samples: Annotated[int, _samples("How many tokens are scored, after the context.")] = 256,
+    seed: Seed = 0,
+    threads: options.Threads = None,
+    out: Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """KL divergence, top-1 agreement and perplexity, against bits a value."""
+    from byheart.compare.fidelity import Fidelity
+
+    suite = Fidelity(samples, seed, _text(files))
+    _run(suite, models, pages or _PROFILES, lengths, files, threads, out, as_json, samples=samples, seed=seed)
+
+
+@app.command()
+def speed(
+    models: Models = None,
+    pages: Pages = None,
+    lengths: Lengths = None,
+    files: Text = None,
+    samples: Annotated[int, _samples("How many answers are timed at each length.")] = 5,
+    seed: Seed = 0,
+    threads: options.Threads = None,
+    out: Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Reading, first token, decoding and bytes against the context's length."""
+    from byheart.compare.speed import Speed
+
+    suite = Speed(samples, seed, _text(files))
+    _run(suite, models, pages, lengths, files, threads, out, as_json, samples=samples, seed=seed)
+
+
+@app.command()
+def prompt(
+    question: Annotated[str, Argument(help="The prompt.")],
+    models: Models = None,
+    pages: Pages = None,
+    files: options.Files = None,
+    system: options.System = None,
+    max_tokens: Annotated[int, Option("--max-tokens", metavar="N", help="The longest answer.")] = 256,
+    temperature: options.Temperature = None,
+    seed: options.Seed = None,
+    threads: options.Threads = None,
+    out: Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Your prompt on several models, side by side."""
+    from byheart.compare.prompt import Prompt
+    from byheart.compare.subject import about
+    from byheart.runtime.request import Sampling
+
+    if not question.strip():
+        raise InputError("The prompt is empty. Give some text.")
+    sampling = Sampling(temperature or 0, seed=seed)
+    suite = Prompt(about(_text(files), question, system or "", max_tokens=max_tokens, sampling=sampling))
+    shown = {"system": system, "max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+    _run(suite, models, pages, None, files, threads, out, as_json, **shown)
+
+
+@app.command()
+def show(
+    file: Annotated[Path, Argument(help="The JSON file of an earlier run.")],
+    out: Annotated[Path | None, Option("--out", "-o", metavar="PATH", help="Write its report to PATH.html.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a saved run again, with no model."""
+    from byheart.compare.results import Run
+    from byheart.compare.saving import destinations, save
+
+    run = Run.load(file)
+    _print(run, as_json)
+    if out:
+        save(run, destinations(out, run.suite, [])[1:])
+
+
+def _text(files: Sequence[Path] | None) -> str:
+    from byheart.packs import read_paths
+
+    documents, skipped = read_paths(files) if files else ([], [])
+    tell_skipped(skipped)
+    return "\n\n".join(document.text for document in documents)
+
+
+def _run(
+    suite: "Suite",
+    models: Sequence[str] | None,
+    pages: Sequence[str] | None,
+    lengths: Sequence[int] | None,
+    files: Sequence[Path] | None,
+    threads: int | None,
+    out: Path | None,
+    as_json: bool,
+    **shown: Any,
+) -> None:
+    from byheart.compare.results import Run
+    from byheart.compare.running import compare
+    from byheart.compare.saving import destinations, save
+    from byheart.compare.subject import Watcher
+    from byheart.models import DEFAULT_MODEL
+    from byheart.settings import load_settings
+
+    settings, targets = load_settings(threads=threads), destinations(out, suite.name, files or [])
+    models, pages = models or [settings.model or DEFAULT_MODEL], pages or [settings.pages]
+    shown = {"models": models, "pages": pages, "context": lengths, "files": [str(f) for f in files or []], **shown}
+    run = Run.begin(suite.name, {**shown, "threads": settings.threads}, settings.kernels)
+    with Meter() as meter:
+
+        def step(text: str) -> None:
+            meter.stop()
+            tell_loading(text)
+
+        try:
+            watcher = Watcher(step, lambda done, total: meter("reading", done, total))
+            compare(run, suite, settings, models, pages, lengths or [], watcher)
+        finally:  # what was measured before a Ctrl-C is kept too
+            meter.stop()
+            if run.rows:
+                _print(run, as_json)
+                save(run, targets)
+                tell(f"Wrote {targets[0]} and {targets[1]}")
+    if not run.rows:
+        _print(run, as_json)
+        raise InputError("Nothing could be run. Mend what is listed, or give another model with -m.")
+
+
+def _print(run: "Run", as_json: bool) -> None:
+    from byheart.compare.tables import Table
+
+    if as_json:
+        return say(run.to_json())
+    for row in run.rows if run.suite == "prompt" else ():
+        say(f"== {row.model}, {row.pages}\n{''.join(said.answer for said in row.answers)}\n")
+    table = Table.of(run)
+    print_table(table.headings, table.plain(), empty="There are no results.")
+    if any(interval for _, cells, _ in table.lines for _, interval in cells):
+        say("In brackets: 95% intervals, from n samples.")
+    for item in run.skipped:
+        say(str(item))
+    return None

@@ -1,0 +1,82 @@
+"""Reads questions on documents from JSON Lines: our own fields, or LongBench's."""
+
+import functools
+import glob
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from byheart.errors import InputError
+from byheart.packs import read_paths
+from byheart.packs.documents import MAX_FILE_BYTES, clean
+
+SUFFIXES = (".jsonl", ".ndjson")
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    answers: tuple[str, ...]
+    document: str
+    source: str  # where the question stands, for errors
+    joinable: bool  # whether its document is a file, which others may be put beside
+
+
+def read_questions(file: Path, shared: str = "") -> list[Question]:
+    """`shared` is the document of every question that has none of its own."""
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{file} is larger than {MAX_FILE_BYTES // 10**6} MB. Split it.")
+    try:
+        lines = file.read_text("utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    named = functools.cache(functools.partial(_named, file.parent))
+    questions = []
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            source = f"{file}:{number}"
+            try:
+                questions.append(_question(line, source, named, shared))
+            except InputError as error:
+                raise InputError(f"{source}: {error}") from None
+    if not questions:
+        raise InputError(f"{file} has no questions. Write one JSON object on each line.")
+    return questions
+
+
+def _question(line: str, source: str, named: Callable[[str], str], shared: str) -> Question:
+    try:
+        fields = json.loads(line, parse_int=str, parse_float=str)  # an answer of 1.50 is sought as it is written
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise InputError("This is not a JSON object. Write one whole object on each line.")
+    if "choice_A" in fields:
+        raise InputError("Multiple choice, as in LongBench v2, is not scored. Use questions with written answers.")
+    text = _text(fields.get("question", fields.get("input")))
+    if not text:
+        raise InputError('There is no question. Give it as text in "question" or "input".')
+    given = fields.get("answers", fields.get("answer"))
+    answers = tuple(map(_text, given if isinstance(given, list) else [given]))
+    if not (answers and all(answers)):
+        raise InputError('An answer is missing or is not text. Give "answers" as a list of texts.')
+    context, file = _text(fields.get("context")), _text(fields.get("file"))
+    if not (document := context or (named(file) if file else shared)):
+        raise InputError('There is no document. Give its text in "context", its path in "file", or add it with -f.')
+    return Question(text, answers, document, source, joinable=not context)
+
+
+def _text(value: Any) -> str:
+    return clean(value).strip() if isinstance(value, str) else ""
+
+
+def _named(folder: Path, name: str) -> str:
+    """A document beside the questions, or in one folder there."""
+    beside = (folder / name).exists() or Path(name).is_absolute()
+    found = [folder / name] if beside else list(folder.glob(f"*/{glob.escape(name)}"))
+    if len(found) != 1:
+        where = f"{len(found)} folders" if found else "no folder"
+        raise InputError(f"{name!r} is in {where} beside the questions. Give its path from their folder.")
+    return "\n\n".join(document.text for document in read_paths(found)[0])
