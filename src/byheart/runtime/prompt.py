@@ -58,7 +58,7 @@ class Prompter:
         self._dialect = Dialect(self.template)
         size = PageFormat.parse(settings.pages).size
         self._turns = Turns(self.template, size) if isinstance(engine, PagedEngine) else None
-        self.movable = isinstance(engine, PagedEngine) and engine.movable
+        self.movable = isinstance(engine, PagedEngine) and engine.movable and not engine.recurrent
         self._window, self._settings = engine.window, settings
 
     @functools.cached_property
