@@ -9,11 +9,15 @@ void byheart::bind_hook(nb::module_& m) {
            [](Hook* self, const std::string& kernels, int threads) { new (self) Hook(kernels_named(kernels), threads); })
       .def("begin", [](Hook& self, const ListedRuns& runs) { self.begin(runs_of(runs)); })
       .def("end", &Hook::end)
+      .def("restart", &Hook::restart)
       .def_prop_ro("callback", [](const Hook&) { return reinterpret_cast<uintptr_t>(&Hook::on_node); })
       .def_prop_ro("address", [](const Hook& self) { return reinterpret_cast<uintptr_t>(&self); })
       .def_prop_ro("shape", [](const Hook& self) { return Sizes(self.shape.layers, self.shape.heads, self.shape.dim); })
       .def_prop_ro("ropes", &Hook::ropes)
       .def_prop_ro("seconds", &Hook::seconds)
+      .def_rw("windows", &Hook::windows)
+      .def_rw("factors", &Hook::factors)
+      .def_ro("visible", &Hook::visible)
       .def_ro("refusal", &Hook::refusal)
       .def_ro("movable", &Hook::movable);
 }

@@ -9,9 +9,9 @@ namespace byheart::ggml {
 
 constexpr const char* VERSION = "1.0.0";
 
-enum Type : int32_t { F32 = 0, F16 = 1, Q8_0 = 8 };
+enum Type : int32_t { F32 = 0, F16 = 1, Q8_0 = 8, I64 = 27 };
 enum Op : int32_t {
-  MUL_MAT = 28, SCALE = 31, CONT = 34, RESHAPE = 35, VIEW = 36, PERMUTE = 37, ROPE = 45,
+  NONE = 0, MUL_MAT = 28, SCALE = 31, CONT = 34, RESHAPE = 35, VIEW = 36, PERMUTE = 37, SET_ROWS = 41, ROPE = 45,
   FLASH_ATTN_EXT = 71, CUSTOM = 93,
 };
 enum RopeMode : int32_t { ROPE_NORMAL = 0, ROPE_NEOX = 2 };

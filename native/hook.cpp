@@ -1,7 +1,9 @@
 #include "hook.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <optional>
 #include <stdexcept>
 
@@ -53,17 +55,29 @@ std::optional<Rope> rope_of(const Tensor& node) {
 }
 
 const char* refusal_of(const Tensor& node) {
-  const Tensor &queries = *node.src[0], &keys = *node.src[1], &values = *node.src[2], &origin = *origin_of(&queries);
+  const Tensor &queries = *node.src[0], &keys = *node.src[1], &values = *node.src[2], *mask = node.src[3];
   if (float_param(node, 1) != 0) return "its attention has ALiBi";
-  if (float_param(node, 2) != 0) return "its attention is soft-capped";
+  if (!mask || mask->op != ggml::NONE || mask->type != ggml::F16) return "it computes its own attention mask";
   if (node.src[4]) return "its attention has learned sinks";
   if (queries.type != ggml::F32 || keys.type != ggml::F16 || values.type != ggml::F16) return "its cache is not float16";
   if (keys.ne[0] != values.ne[0] || keys.ne[2] != values.ne[2]) return "its keys and values differ in shape";
   if (!Shape{1, int(keys.ne[2]), int(keys.ne[0])}.is_supported()) return "its head size is not a multiple of 32 up to 256";
-  if (origin.op == ggml::ROPE && origin.src[2] && strstr(origin.src[2]->name, "rope_factors")) {
-    return "LongRoPE picks its factors from the size of llama.cpp's own cache";
-  }
   return nullptr;
+}
+
+// How many keys the first query may see.
+int visible_in(const Tensor& mask) {
+  constexpr uint16_t MINUS_INFINITY = 0xFC00;
+  const uint16_t* row = static_cast<const uint16_t*>(mask.data);
+  return int(mask.ne[0] - std::count(row, row + mask.ne[0], MINUS_INFINITY));
+}
+
+// Sends the batch's keys or values to the first cells of llama.cpp's cache, where attention expects them. A model with
+// recurrent layers keeps a cell for each sequence, and llama.cpp would write around those.
+void write_from_the_start(const Tensor& node) {
+  const Tensor& cells = *node.src[1];
+  if (!node.view_src || strncmp(node.view_src->name, "cache_", 6) || cells.type != ggml::I64) return;
+  if (cells.op == ggml::NONE) std::iota((int64_t*)cells.data, (int64_t*)cells.data + cells.ne[0], 0);
 }
 
 Product product_of(const Tensor& node) {
@@ -83,7 +97,21 @@ bool Hook::on_node(Tensor* node, bool, void* user) {
   Hook& hook = *static_cast<Hook*>(user);
   if (node->op == ggml::FLASH_ATTN_EXT) hook.active_ ? hook.take_attention(*node) : hook.survey(*node);
   else if (node->op == ggml::MUL_MAT && hook.active_) hook.take_product(*node);
+  else if (node->op == ggml::SET_ROWS && hook.active_) write_from_the_start(*node);
+  else if (node->op == ggml::ROPE) hook.set_factors(*node);
   return false;  // we need no result, so the graph runs in one piece
+}
+
+void Hook::restart() {
+  sites_.clear(), refusal.clear(), visible.clear(), windows.clear();
+  shape = {}, movable = true, active_ = false;
+}
+
+void Hook::set_factors(Tensor& node) {
+  const Tensor* own = node.src[2];
+  if (!own || own == &factors_ || !strstr(own->name, "rope_factors") || own->ne[0] != int64_t(factors.size())) return;
+  factors_ = *own, factors_.data = factors.data();
+  node.src[2] = &factors_;
 }
 
 void Hook::survey(const Tensor& node) {
@@ -93,10 +121,11 @@ void Hook::survey(const Tensor& node) {
   if (const char* reason = refusal_of(node)) refusal = reason;
   else if (shape.layers && (!(seen == shape) || seen_group != group)) refusal = "its layers' heads differ in shape";
   shape = seen, group = seen_group;
+  visible.push_back(refusal.empty() ? visible_in(*node.src[3]) : 0), windows.push_back(0);
   // A layer with no ROPE node is taken to have no positions. The self-check finds out if that is wrong.
   std::optional<Rope> rope = origin.op == ggml::ROPE ? rope_of(origin) : Rope{};
   movable &= rope && 2 * rope->frequencies.size() <= size_t(shape.dim);
-  sites_.push_back({this, shape.layers++, float_param(node, 0), movable ? *rope : Rope{}});
+  sites_.push_back({this, shape.layers++, float_param(node, 0), float_param(node, 2), movable ? *rope : Rope{}});
 }
 
 // A graph that llama.cpp reuses keeps its rewritten nodes, so nothing that changes by batch is set here.
@@ -121,7 +150,8 @@ void Hook::take_product(Tensor& node) {
 void Hook::run_attention(Tensor* node, int thread, int threads, void* user) {
   Site& site = *static_cast<Site*>(user);
   Layer layer{site.index, site.scale, &site.rope, heads_of<float>(*node->src[0]), heads_of<uint16_t>(*node->src[1]),
-              heads_of<uint16_t>(*node->src[2]), static_cast<float*>(node->data)};
+              heads_of<uint16_t>(*node->src[2]), static_cast<float*>(node->data), site.cap,
+              site.hook->windows[site.index]};
   site.hook->batch_.attend(layer, thread, threads);
   if (thread == 0) site.hook->sites_run_++;
 }
@@ -131,7 +161,7 @@ void Hook::run_product(Tensor* node, int thread, int threads, void* user) {
 }
 
 void Hook::begin(const std::vector<Run>& runs) {
-  if (!refusal.empty() || runs.empty() || !(runs[0].context->shape == shape)) {
+  if (!refusal.empty() || runs.empty() || !(runs[0].context->shape == shape) || windows.size() != sites_.size()) {
     throw std::invalid_argument("the hook cannot serve these contexts");
   }
   batch_.begin(runs, group, threads_);

@@ -27,6 +27,9 @@ class Hook {
   // Throws if the graph did not take every layer through the hook.
   void end();
 
+  // Forgets what was surveyed, so that the next graph is.
+  void restart();
+
   std::vector<Rope> ropes() const;  // each layer's
   double seconds() const { return batch_.seconds; }
 
@@ -34,16 +37,23 @@ class Hook {
   int group = 0;
   std::string refusal;  // why this model cannot be served; empty if it can
   bool movable = true;  // whether every layer's RoPE is understood, so that pages can be shifted
+  std::vector<int> visible;  // for each layer, how many keys llama.cpp's mask showed to the first token
+
+  // What a graph does not tell.
+  std::vector<int> windows;  // each layer's sliding window, or 0
+  // LongRoPE's, to be set before any graph. llama.cpp would pick them by the size of its cache, which here is a batch.
+  std::vector<float> factors;
 
  private:
   struct Site {
     Hook* hook;
     int index;
-    float scale;
+    float scale, cap;
     Rope rope;
   };
 
   void survey(const ggml::Tensor& node);
+  void set_factors(ggml::Tensor& node);
   void take_attention(ggml::Tensor& node);
   void take_product(ggml::Tensor& node);
   static void run_attention(ggml::Tensor* node, int thread, int threads, void* site);
@@ -54,6 +64,7 @@ class Hook {
   Batch batch_;
   Multiplier multiplier_;
   std::deque<Site> sites_;
+  ggml::Tensor factors_{};
   bool active_ = false;
   int rows_ = 0, sites_taken_ = 0, sites_run_ = 0;
 };

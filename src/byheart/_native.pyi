@@ -31,14 +31,17 @@ class CpuContext:
     slots: int
     finite: bool
     listening: bool
+    variants: list[tuple[float, int]]  # while listening, each layer's soft cap and window
     def __init__(self, shape: tuple[int, int, int], policy: Policy, kernels: str, /) -> None: ...
     def attach(self, sheet: Sheet, tokens: int, shift: int, /) -> None: ...
     def close(self) -> None: ...
+    def seal(self, exact: Sheet, tokens: int, /) -> None:
+        """Add an exact sheet that was written elsewhere, and close it."""
     def retract(self, tokens: int, /) -> None: ...
     def sealed(self, slot: int, /) -> Sheet: ...
     def span(self, slot: int, /) -> tuple[Sheet, int, int]:
         """A slot's sheet, which is the exact one while it is open, with its tokens and shift."""
-    def write(self, keys: NDArray[np.float16], values: NDArray[np.float16], /) -> None:
+    def write(self, keys: NDArray[np.float16], values: NDArray[np.float16], /, decoding: bool = False) -> None:
         """Add tokens that attended elsewhere: [layer][token][head][channel]."""
     def queries(self) -> NDArray[np.float32]:
         """While listening, those of the last run times the attention's scale: flat [layer][token][head][channel]."""
@@ -77,6 +80,10 @@ class Hook:
     seconds: float
     refusal: str
     movable: bool
+    visible: list[int]
+    windows: list[int]
+    factors: list[float]
     def __init__(self, kernels: str, threads: int, /) -> None: ...
+    def restart(self) -> None: ...
     def begin(self, runs: list[tuple[Any, int, bool]], /) -> None: ...
     def end(self) -> None: ...

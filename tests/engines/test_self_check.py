@@ -39,28 +39,52 @@ def check(monkeypatch, capsys):
 def test_sound_models_pass_with_room_to_spare(check, tmp_path, arch, weights, head_size, heads, kv_heads, threads):
     shape = {"head_size": head_size, "heads": heads, "kv_heads": kv_heads}
     report, errors = check(tiny.gguf(tmp_path / "model.gguf", arch=arch, weights=weights, **shape), threads)
-    assert report == {"refusal": "", "movable": True}
+    assert (report["refusal"], report["movable"]) == ("", True)
     assert max(errors) < self_check.TOLERANCE / 2
+
+
+@pytest.mark.parametrize("arch", [arch for arch in tiny.ARCHITECTURES if arch != "mamba"])
+def test_every_architecture_passes_with_room_to_spare(check, tmp_path, arch):
+    report, errors = check(tiny.gguf(tmp_path / "model.gguf", arch=arch, weights="q8_0", layers=4))
+    recurrent = arch in ("qwen35", "lfm2")
+    assert (report["refusal"], report["movable"]) == ("", not recurrent)
+    assert report["shape"] == [2 if recurrent else 4, 2, 32]
+    assert report["windows"] == ([tiny.SLIDING_WINDOW, 0] * 2 if "gemma" in arch else [0] * report["shape"][0])
+    assert max(errors) < self_check.TOLERANCE * 0.75
 
 
 def test_a_real_model_passes_with_room_to_spare(check, smollm_path):
     report, errors = check(smollm_path)
-    assert report == {"refusal": "", "movable": True}
+    assert (report["refusal"], report["movable"]) == ("", True)
     assert max(errors) < self_check.TOLERANCE / 2
 
 
 def break_hook(monkeypatch, fault):
-    class Broken:
-        def __init__(self, *arguments):
-            self.hook = Hook(*arguments)
-
-        def __getattr__(self, name):
-            return getattr(self.hook, name)
-
+    class Broken(Hook):
         def begin(self, runs):
-            self.hook.begin(fault(runs))
+            super().begin(fault(runs))
 
     monkeypatch.setattr(hooked, "Hook", Broken)
+
+
+@pytest.mark.parametrize(
+    ("arch", "ignored"), [("gemma2", "windows"), ("gemma3", "windows"), ("phi3", "factors"), ("minicpm", "factors")]
+)
+def test_a_hook_that_ignores_windows_or_long_factors_is_refused(check, tmp_path, monkeypatch, arch, ignored):
+    class Deaf(Hook):
+        def __setattr__(self, name, value):
+            if name != ignored:
+                super().__setattr__(name, value)
+
+    monkeypatch.setattr(hooked, "Hook", Deaf)
+    # No text of the self-check's length would reach these by itself.
+    sizes = {f"{arch}.attention.sliding_window": 4096, f"{arch}.rope.scaling.original_context_length": 4096}
+    assert "differ" in check(tiny.gguf(tmp_path / "model.gguf", arch=arch, window=131072, metadata=sizes))[0]["refusal"]
+
+
+def test_a_state_that_is_not_restored_is_refused(check, tmp_path, monkeypatch):
+    monkeypatch.setattr(hooked.HookedEngine, "load_state", lambda *_: True)
+    assert "differ" in check(tiny.gguf(tmp_path / "model.gguf", arch="qwen35"))[0]["refusal"]
 
 
 def skip_a_position(runs):
@@ -73,6 +97,7 @@ def repeat_the_past(runs):
     for context, _, _ in runs:
         if context.length == 64:
             for _ in range(8):
+                context.length = 0
                 context.attach(context.sealed(0), 16, 0)
             context.length = 64
     return runs
@@ -98,7 +123,8 @@ def test_a_hook_that_moves_pages_wrongly_does_not_move_them(check, tiny_path, mo
         return run(engine, steps)
 
     monkeypatch.setattr(hooked.HookedEngine, "run", overshooting)
-    assert check(tiny_path)[0] == {"refusal": "", "movable": False}
+    report, _ = check(tiny_path)
+    assert (report["refusal"], report["movable"]) == ("", False)
 
 
 def test_another_ggml_and_odd_heads_are_refused(check, tmp_path, tiny_path, monkeypatch):

@@ -70,7 +70,8 @@ def assert_alike(got, expected, tolerance=2e-3):
 class Rig:
     def __init__(self, home, model, queue_limit=None, **settings):
         self.home, self.model = home, model
-        self.settings = load_settings(home, model=str(model), **settings)
+        # Drafts are off, so that there is one row of logits for each token of an answer.
+        self.settings = load_settings(home, model=str(model), **{"drafts": False} | settings)
         self.store = Store(home, self.settings.quota)
         self.library = Library(home)
         self.runner = Runner(self.settings, self.store, queue_limit=queue_limit)

@@ -119,7 +119,7 @@ def test_formats_namespaces_and_adapters_each_have_their_own_pages(start, tiny_p
         assert_alike(again, expected)
 
 
-@pytest.mark.parametrize("arch", ["llama", "gemma3", "lfm2", "phi3"])
+@pytest.mark.parametrize("arch", ["llama", "gemma3", "qwen35", "mamba"])
 @pytest.mark.parametrize("by", ["setting", "request"])
 def test_with_the_store_off_nothing_is_written_and_a_chat_is_not_read_again(start, tiny_of, arch, by):
     rig, messages, before = start(tiny_of(arch), store=by != "setting"), [], 0

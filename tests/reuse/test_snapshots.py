@@ -7,13 +7,13 @@ from byheart.store import Origin, Segment, Tags
 from tests.reuse.rig import PAGE, distance, prose
 
 TEXT = prose(0, 700)
-REASONS = {"gemma3": "sliding-window", "lfm2": "recurrent", "phi3": "LongRoPE", "llama": "setting"}
+REASONS = {"mamba": "no layer of flash attention", "gemma3": "setting", "llama": "setting"}
 
 
 @pytest.fixture(params=REASONS)
 def restart(request, start, tiny_of):
     def make(**settings):
-        return start(tiny_of(request.param), snapshots=request.param == "llama", **settings)
+        return start(tiny_of(request.param), snapshots=request.param != "mamba", **settings)
 
     make.reason = REASONS[request.param]
     return make

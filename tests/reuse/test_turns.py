@@ -3,7 +3,7 @@
 import pytest
 
 import byheart
-from byheart.runtime.turns import FEWEST_TOKENS
+from byheart.runtime.turns import LEAST_FILL
 
 OPENING = len("<system\n")  # the tiny model spells a control token, then a byte a token
 
@@ -38,6 +38,6 @@ def test_a_chat_reads_little_but_its_new_turn(home, smollm_path, max_tokens):
         for country in ("France", "Peru", "Japan", "Kenya", "Norway"):
             messages.append({"role": "user", "content": f"In one sentence, what is the capital of {country}?"})
             answer = model.ask(messages, max_tokens=max_tokens)
-            assert earlier - answer.usage.cached_tokens < FEWEST_TOKENS
+            assert earlier - answer.usage.cached_tokens < LEAST_FILL * 64
             messages.append({"role": "assistant", "content": answer.text})
             earlier = answer.usage.prompt_tokens + answer.usage.completion_tokens - (answer.finish_reason == "stop")

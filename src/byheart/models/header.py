@@ -7,7 +7,7 @@ import math
 import mmap
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ BLOCKS = {
 class Header:
     fields: dict[str, Any]  # an array is skipped, and stands as None
     shapes: dict[str, tuple[int, ...]]  # rows first, as in NumPy
+    places: dict[str, tuple[Path, int]] = field(default_factory=dict)  # each tensor's file, and its start there
 
     @property
     def architecture(self) -> str:
@@ -53,7 +54,8 @@ def shards(path: Path) -> list[Path]:
 def read_header(path: Path) -> Header:
     """The fields of the first shard and the tensors of them all. A file cut short is refused."""
     parts = [_read_shard(shard) for shard in shards(path)]
-    return Header(parts[0].fields, {name: shape for part in parts for name, shape in part.shapes.items()})
+    shapes = {name: shape for part in parts for name, shape in part.shapes.items()}
+    return Header(parts[0].fields, shapes, {name: place for part in parts for name, place in part.places.items()})
 
 
 def read_model(path: Path) -> Header:
@@ -125,17 +127,17 @@ def _parse(cursor: _Cursor, path: Path) -> Header:
     if version not in (2, 3):
         raise ModelError(f"{path} is GGUF version {version}, which cannot be read. Get a version 3 file.")
     fields = {cursor.text(): cursor.value() for _ in range(field_count)}
-    shapes, end = {}, 0
+    shapes, offsets, end = {}, {}, 0
     for _ in range(tensor_count):
         name = cursor.text()
         (rank,) = cursor.take("I")
         if not 1 <= rank <= 4:
             raise ValueError(name)
         shapes[name] = cursor.take(f"{rank}Q")[::-1]
-        kind, offset = cursor.take("IQ")
+        kind, offsets[name] = cursor.take("IQ")
         values, size = BLOCKS.get(kind, (1, 0))  # llama.cpp judges the types that are not known here
-        end = max(end, offset + math.prod(shapes[name]) // values * size)
-    padding = -cursor.offset % fields.get("general.alignment", 32)
-    if end and cursor.offset + padding + end > len(cursor.data):
+        end = max(end, offsets[name] + math.prod(shapes[name]) // values * size)
+    start = cursor.offset + -cursor.offset % fields.get("general.alignment", 32)
+    if end and start + end > len(cursor.data):
         raise EOFError
-    return Header(fields, shapes)
+    return Header(fields, shapes, {name: (path, start + at) for name, at in offsets.items()})

@@ -6,6 +6,7 @@ from typing import Any
 
 import llama_cpp as llama
 import numpy as np
+from numpy.typing import NDArray
 
 from byheart.engines.base import MOST_LOGITS, Adapter, Logits, Step
 from byheart.engines.llamacpp.adapters import Adapters
@@ -42,12 +43,12 @@ class Decoder:
         llama.llama_set_adapters_lora(self.context, array, len(handles), ctypes.pointer(scale))
         self._adapter = adapter
 
-    def decode(self, steps: Sequence[Step], positions: Sequence[int]) -> list[Logits | None]:
-        """Run step i as llama.cpp's sequence i, from positions[i]."""
+    def decode(self, steps: Sequence[Step], positions: Sequence[int], seats: Sequence[int] = ()) -> list[Logits | None]:
+        """Run step i from positions[i], as llama.cpp's sequence seats[i], or else i."""
         batch, row, ends = self._batch, 0, []
         if sum(len(step.tokens) for step in steps) > self._room:
             raise ValueError("the steps do not fit one batch")
-        for sequence, (step, start) in enumerate(zip(steps, positions, strict=True)):
+        for step, start, sequence in zip(steps, positions, seats or range(len(steps)), strict=True):
             for position, token in enumerate(step.tokens, start):
                 batch.token[row], batch.pos[row], batch.logits[row] = token, position, step.every
                 batch.n_seq_id[row], batch.seq_id[row][0] = 1, sequence
@@ -58,6 +59,13 @@ class Decoder:
         if llama.llama_decode(self.context, batch):
             raise ModelError(f"llama.cpp could not run a batch: {logged_error()}. Try a smaller `batch` setting.")
         return [self._logits(step, end) if step.logits else None for step, end in zip(steps, ends, strict=True)]
+
+    def get_state(self, sequence: int, flags: int = 0) -> NDArray[np.uint8]:
+        state = np.empty(llama.llama_state_seq_get_size_ext(self.context, sequence, flags), np.uint8)
+        return state[: llama.llama_state_seq_get_data_ext(self.context, _pointer(state), len(state), sequence, flags)]
+
+    def set_state(self, state: NDArray[np.uint8], sequence: int, flags: int = 0) -> bool:
+        return bool(llama.llama_state_seq_set_data_ext(self.context, _pointer(state), len(state), sequence, flags))
 
     def close(self) -> None:
         if self.context:
@@ -70,3 +78,7 @@ class Decoder:
             return np.ctypeslib.as_array(llama.llama_get_logits_ith(self.context, row), (self._vocabulary,))
 
         return np.stack([of(row) for row in range(end - len(step.tokens), end)]) if step.every else of(end - 1).copy()
+
+
+def _pointer(state: NDArray[np.uint8]) -> Any:
+    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))

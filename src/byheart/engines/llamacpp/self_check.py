@@ -12,7 +12,7 @@ import numpy as np
 from byheart.engines.base import Engine, Logits, Step
 from byheart.engines.llamacpp.hooked import HookedEngine, UnservedError
 from byheart.engines.llamacpp.stock import StockEngine
-from byheart.engines.llamacpp.weights import Weights
+from byheart.engines.llamacpp.weights import ORIGINAL_WINDOW, Weights
 from byheart.errors import ModelError
 from byheart.pages import EXACT, PAGE_TOKENS
 from byheart.settings import Settings
@@ -27,6 +27,8 @@ TEXT = (
 TOKENS = PAGE_TOKENS + 12
 CUTS = (PAGE_TOKENS, TOKENS - 3, TOKENS - 2, TOKENS - 1, TOKENS)
 SHIFT = 37
+NARROW_WINDOW = 40
+SMALL_CACHE = 256  # llama.cpp's least, and what the hooked engine gets here
 # Rounding moves logits by 0.001 of their spread with f32 weights, and by up to 0.03 with Q8_0. Rows given to the
 # wrong context move SmolLM2-135M's by 0.17. A position that is off by one moves them by only 0.05, so faults that
 # small are left to the tests.
@@ -34,42 +36,64 @@ TOLERANCE = 0.12
 
 
 def main(path: str, kernels: str, threads: str) -> None:
-    settings = Settings.model_construct(home=Path(), kernels=kernels, threads=int(threads))
+    settings = Settings.model_construct(home=Path(), kernels=kernels, threads=int(threads), batch=TOKENS)
     try:
         weights = Weights(Path(path), "", gpu_layers=0)
-        stock = StockEngine(weights, settings.model_copy(update={"context": 256}), "")
+        window = weights.sliding_window
+        if overrides := _shrunk(weights):
+            weights.close()
+            weights = Weights(Path(path), "", 0, overrides)
+        stock = StockEngine(weights, settings.model_copy(update={"context": 2 * SMALL_CACHE}), "")
         tokens = [*stock.tokenizer.start, *stock.tokenizer.encode(TEXT * 2)][:TOKENS]
         expected = [_run(stock, Step(None, tokens[a:b], True))[0] for a, b in zip((0, *CUTS), CUTS, strict=False)]
     except ModelError as error:
         return _report(error=str(error))
     _report(refusal="the hook crashed in its self-check")
     try:
-        return _compare(HookedEngine(weights, settings), tokens, expected)
+        return _compare(HookedEngine(weights, settings), tokens, expected, window)
     except (UnservedError, RuntimeError) as error:
         return _report(refusal=str(error))
 
 
-def _compare(engine: HookedEngine, tokens: list[int], expected: list[Logits]) -> None:
+def _shrunk(weights: Weights) -> dict[str, int]:
+    """Overrides under which a short text outgrows the sliding window, and a small cache gets the long factors.
+
+    The hooked engine's own cache still gets the short ones, so it agrees only if the hook replaces them.
+    """
+    sliding = {"attention.sliding_window": NARROW_WINDOW} if weights.sliding_window else {}
+    long = {ORIGINAL_WINDOW: SMALL_CACHE} if weights.long_rope(weights.window)[0] == "long" else {}
+    return {f"{weights.architecture}.{key}": value for key, value in (sliding | long).items()}
+
+
+def _compare(engine: HookedEngine, tokens: list[int], expected: list[Logits], window: int) -> None:
     """Read alone, then continue two contexts in one batch, with unequal and with equal runs."""
     first, second = engine.new_context(EXACT), engine.new_context(EXACT)
     page, rest = tokens[:PAGE_TOKENS], tokens[PAGE_TOKENS:]
     got = _run(engine, Step(first, page, True))
     second.attach(first.sealed(0), PAGE_TOKENS, 0)
+    if engine.recurrent and not engine.load_state(second, engine.save_state(first)):
+        return _report(refusal="its recurrent state cannot be restored")
     got += _run(engine, Step(first, rest[:-3], True), Step(second, rest[:-2], True))
     got += _run(engine, Step(second, rest[-2:-1], True), Step(first, rest[-3:-2], True))
     got += _run(engine, Step(second, rest[-1:], True))
     error = _error(got, [expected[i] for i in (0, 1, 2, 3, 2, 4)])
     if not error <= TOLERANCE:
         return _report(refusal=f"its hooked logits differ from llama.cpp's own by {error:.2f} of their spread")
-    return _report(refusal="", movable=engine.movable and _moves(engine, tokens))
+    return _report(
+        refusal="",
+        movable=engine.movable and _moves(engine, tokens),
+        shape=engine.shape,
+        ropes=[(rope.frequencies, rope.split) for rope in engine.ropes],
+        windows=[window if narrow else 0 for narrow in engine.windows],
+    )
 
 
 def _moves(engine: HookedEngine, tokens: list[int]) -> bool:
     """Whether moving a page and all that follows it changes nothing, as it must where positions are relative."""
     here, there = engine.new_context(EXACT), engine.new_context(EXACT)
     _run(engine, Step(here, tokens[:PAGE_TOKENS], True))
+    there.length = SHIFT
     there.attach(here.sealed(0), PAGE_TOKENS, SHIFT)
-    there.length += SHIFT
     moved, still = _run(engine, Step(there, tokens[PAGE_TOKENS:], True), Step(here, tokens[PAGE_TOKENS:], True))
     return _error([moved], [still]) <= TOLERANCE
 
@@ -82,5 +106,5 @@ def _error(got: Sequence[Logits], expected: Sequence[Logits]) -> float:
     return float(np.mean([np.std(a - b) / np.std(b) for a, b in zip(got, expected, strict=True)]))
 
 
-def _report(**fields: str | bool) -> None:
+def _report(**fields: object) -> None:
     print(json.dumps(fields), flush=True)

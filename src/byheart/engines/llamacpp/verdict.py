@@ -8,7 +8,7 @@ import hashlib
 import json
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -30,6 +30,10 @@ _CHILD = (
 class Verdict:
     refusal: str  # why the hook cannot serve the model; empty if it can
     movable: bool = False
+    # What the hook's survey found, for an engine that has no hook.
+    shape: Sequence[int] = ()
+    ropes: Sequence[tuple[list[float], bool]] = ()  # each attention layer's frequencies at the full window, and `split`
+    windows: Sequence[int] = ()  # each attention layer's sliding window, or 0
 
 
 def known_verdict(digest: str, settings: Settings) -> Verdict | None:

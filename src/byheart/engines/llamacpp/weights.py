@@ -5,13 +5,17 @@ import ctypes
 import functools
 import os
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
+import numpy as np
 
 from byheart.errors import ModelError
+from byheart.models.header import read_header
 
+ORIGINAL_WINDOW = "rope.scaling.original_context_length"
 _ERROR_LEVEL = 4
 _errors: collections.deque[str] = collections.deque(maxlen=8)
 
@@ -43,9 +47,11 @@ def logged_error() -> str:
 
 
 class Weights:
-    def __init__(self, path: Path, digest: str, gpu_layers: int) -> None:
+    def __init__(self, path: Path, digest: str, gpu_layers: int, overrides: Mapping[str, int] | None = None) -> None:
+        """`overrides` stand in for numbers in the file, by their GGUF keys."""
         _start()
         _errors.clear()
+        self._path = path
         self.on_gpu = gpu_layers != 0
         self.identity = f"llamacpp {llama.__version__} {digest}"  # the file holds the RoPE settings too
         params = llama.llama_model_default_params()
@@ -54,6 +60,11 @@ class Weights:
             # A listed device takes work even with no layers, and the hook must see every node on the CPU.
             no_devices = (ctypes.c_void_p * 1)()
             params.devices = ctypes.cast(no_devices, ctypes.c_void_p)
+        if overrides:
+            listed = (llama.llama_model_kv_override * (len(overrides) + 1))()  # an empty key ends it
+            for entry, (key, value) in zip(listed, overrides.items(), strict=False):
+                entry.tag, entry.key, entry.value.val_i64 = llama.LLAMA_KV_OVERRIDE_TYPE_INT, key.encode(), value
+            params.kv_overrides = listed
         self.model = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not self.model:
             raise ModelError(f"llama.cpp cannot load {path}: {logged_error()}. Download it again or use another model.")
@@ -62,10 +73,25 @@ class Weights:
         if llama.llama_model_has_encoder(self.model) or llama.llama_model_is_diffusion(self.model):
             raise ModelError(f"{path} is not a causal language model. Use a chat or completion model.")
         self.window: int = llama.llama_model_n_ctx_train(self.model)
+        self.architecture = self._field("general.architecture")
+        self.sliding_window: int = llama.llama_model_n_swa(self.model)
+        self.recurrent = bool(llama.llama_model_is_recurrent(self.model) or llama.llama_model_is_hybrid(self.model))
 
     @property
-    def partial_memory(self) -> str:
-        """What keeps this model's memory from being the keys and values of every token, if anything."""
-        if llama.llama_model_is_recurrent(self.model) or llama.llama_model_is_hybrid(self.model):
-            return "it has recurrent layers"
-        return "it has sliding-window attention" if llama.llama_model_n_swa(self.model) else ""
+    def partial_memory(self) -> bool:
+        """Whether llama.cpp's memory of this model is other than the keys and values of every token."""
+        return self.recurrent or bool(self.sliding_window)
+
+    def long_rope(self, window: int) -> tuple[str, list[float]]:
+        """Which LongRoPE factors llama.cpp takes for a cache of `window` tokens, and what they are, if it has any."""
+        if original := self._field(f"{self.architecture}.{ORIGINAL_WINDOW}"):
+            kind, header = "long" if window > int(original) else "short", read_header(self._path)
+            if (name := f"rope_factors_{kind}.weight") in header.shapes:
+                file, start = header.places[name]
+                return kind, np.fromfile(file, "<f4", header.shapes[name][0], offset=start).tolist()
+        return "", []
+
+    def _field(self, key: str) -> str:
+        text = ctypes.create_string_buffer(256)
+        llama.llama_model_meta_val_str(self.model, key.encode(), text, len(text))
+        return text.value.decode(errors="replace")

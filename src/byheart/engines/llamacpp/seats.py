@@ -1,0 +1,77 @@
+"""The recurrent states of contexts, in llama.cpp's sequences."""
+
+import weakref
+
+import llama_cpp as llama
+import numpy as np
+from numpy.typing import NDArray
+
+from byheart.engines.llamacpp.decoder import Decoder
+from byheart.pages import Context
+
+State = NDArray[np.uint8]
+_RECURRENT_ONLY = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+# A magic number, a sequence, a count of cells, a position and a count of sequences. llama.cpp trusts these, so they
+# are never stored. It checks the sizes in the rest, which is otherwise all float32.
+_HEADER_BYTES = 20
+
+
+class Seats:
+    """A context keeps its sequence between steps. When they run out, the idlest context's state is copied aside."""
+
+    def __init__(self, decoder: Decoder, count: int) -> None:
+        """The decoder must have just run sequence 0, whose state shows what one looks like."""
+        self._decoder, self._count = decoder, count
+        self._seated: weakref.WeakKeyDictionary[Context, int] = weakref.WeakKeyDictionary()  # the latest last
+        self._aside: weakref.WeakKeyDictionary[Context, State] = weakref.WeakKeyDictionary()
+        example = self._read(0)
+        self._header, self._size = example[:_HEADER_BYTES].copy(), len(example) - _HEADER_BYTES
+
+    def of(self, context: Context) -> int:
+        """The sequence that holds the context's state, ready for its next step."""
+        if context in self._seated:
+            if llama.llama_memory_seq_pos_max(self._decoder.memory, self._seated[context]) in (-1, context.length - 1):
+                seat = self._seated[context] = self._seated.pop(context)
+                return seat
+            self._set_aside(context)  # llama.cpp refuses a gap in positions
+        seat = self._seated[context] = self._vacate()
+        if context in self._aside:
+            self._write(seat, self._aside.pop(context))
+        return seat
+
+    def trim(self, seat: int) -> None:
+        """Drop a step's keys from llama.cpp's cache. The last token's stay, since the state would go with them."""
+        memory = self._decoder.memory
+        llama.llama_memory_seq_rm(memory, seat, 0, max(llama.llama_memory_seq_pos_max(memory, seat), 0))
+
+    def save(self, context: Context) -> State:
+        return self._aside[context] if context in self._aside else self._read(self._seated[context])[_HEADER_BYTES:]
+
+    def load(self, context: Context, state: State) -> bool:
+        if len(state) != self._size or not np.isfinite(state.view(np.float32)).all():
+            return False
+        if context in self._seated:
+            self._set_aside(context)
+        seat = self._vacate()
+        if not self._write(seat, state):
+            return False
+        self._seated[context] = seat
+        self._aside.pop(context, None)
+        return True
+
+    def _vacate(self) -> int:
+        if len(self._seated) == self._count:
+            self._set_aside(next(iter(self._seated)))
+        seat = min(set(range(self._count)) - set(self._seated.values()))
+        llama.llama_memory_seq_rm(self._decoder.memory, seat, -1, -1)
+        return seat
+
+    def _set_aside(self, context: Context) -> None:
+        self._aside[context] = self.save(context)
+        del self._seated[context]
+
+    def _read(self, seat: int) -> State:
+        return self._decoder.get_state(seat, _RECURRENT_ONLY)
+
+    def _write(self, seat: int, state: State) -> bool:
+        return self._decoder.set_state(np.concatenate([self._header, state]), seat, _RECURRENT_ONLY)
