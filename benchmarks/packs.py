@@ -16,6 +16,8 @@ from typing import Any
 import byheart
 from benchmarks import common
 from benchmarks.peer import SETTINGS
+from byheart.compare.intervals import evenly
+from byheart.compare.scoring import ANSWER_TOKENS, contains, paired
 from byheart.packs import Library, search
 from byheart.runtime.request import Request
 from byheart.runtime.runner import Runner
@@ -32,7 +34,7 @@ class Bench:
     def __init__(self, home: Path, arguments: argparse.Namespace) -> None:
         self.home, self.arguments = home, arguments
         self.path = common.model_path(arguments.model)
-        self.questions = common.evenly(common.questions(arguments.data), arguments.questions)
+        self.questions = evenly(common.questions(arguments.data), arguments.questions)
 
     def load(self, **settings: Any) -> byheart.Model:
         return byheart.load(self.path, home=self.home, threads=self.arguments.threads, **settings)
@@ -47,8 +49,8 @@ class Bench:
             return list(pool.map(lambda question: model.ask(question, packs=pack, max_tokens=most).text, questions))
 
     def score(self, pack: str) -> list[bool]:
-        answers = self.answers(pack, [q["question"] for q in self.questions], common.ANSWER_TOKENS)
-        return [common.is_right(answer, q) for answer, q in zip(answers, self.questions, strict=True)]
+        answers = self.answers(pack, [q["question"] for q in self.questions], ANSWER_TOKENS)
+        return [contains(answer, q["answers"]) for answer, q in zip(answers, self.questions, strict=True)]
 
     def peer(self, setting: str, questions: Sequence[Question], most: int, **settings: Any) -> dict[str, Any]:
         """The peer gets byheart's own prompt, passages and all, as plain tokens."""
@@ -67,15 +69,15 @@ class Bench:
         ours = self.score("xquad")
         yield [f"right, of {len(ours)} questions", f"{mean(ours):.1%}", "55%"]
         if self.arguments.bulk:
-            yield ["right with WikiText added, against without", common.paired(self.score("bulk"), ours), "-3"]
-        if sample := common.evenly(range(len(ours)), self.arguments.peer_questions):
+            yield ["right with WikiText added, against without", paired(self.score("bulk"), ours), "-3"]
+        if sample := evenly(range(len(ours)), self.arguments.peer_questions):
             questions = [self.questions[i] for i in sample]
-            answers = self.peer("flash-f16", questions, common.ANSWER_TOKENS)["answers"]
-            theirs = [common.is_right(answer, q) for answer, q in zip(answers, questions, strict=True)]
-            yield ["right, against the peer", common.paired([ours[i] for i in sample], theirs), "-2"]
+            answers = self.peer("flash-f16", questions, ANSWER_TOKENS)["answers"]
+            theirs = [contains(answer, q["answers"]) for answer, q in zip(answers, questions, strict=True)]
+            yield ["right, against the peer", paired([ours[i] for i in sample], theirs), "-2"]
 
     def speed(self) -> Iterator[Row]:
-        questions = common.evenly(self.questions, TIMED)
+        questions = evenly(self.questions, TIMED)
         trials = {s: self.peer(s, questions[:1], 1, passages=PEER_PASSAGES)["first"][0] for s in SETTINGS}
         best = min(trials, key=trials.__getitem__)
         names = ["xquad", "bulk"] if self.arguments.bulk else ["xquad"]
@@ -131,16 +133,15 @@ class Bench:
                 pairs[text] = two
         halves, wholes = [], []
         for together in (False, True):
-            answers = self.answers(
-                "xquad", list(pairs), 2 * common.ANSWER_TOKENS, passages=2, together=together, store=False
-            )
+            answers = self.answers("xquad", list(pairs), 2 * ANSWER_TOKENS, passages=2, together=together, store=False)
             right = [
-                [common.is_right(answer, q) for q in two] for answer, two in zip(answers, pairs.values(), strict=True)
+                [contains(answer, q["answers"]) for q in two]
+                for answer, two in zip(answers, pairs.values(), strict=True)
             ]
             halves.append([one for two in right for one in two])
             wholes.append([all(two) for two in right])
-        yield ["two-passage questions, both right: apart against together", common.paired(*wholes), "-3"]
-        yield ["the same, each half scored alone", common.paired(*halves), "-3"]
+        yield ["two-passage questions, both right: apart against together", paired(*wholes), "-3"]
+        yield ["the same, each half scored alone", paired(*halves), "-3"]
 
 
 def main() -> None:

@@ -225,7 +225,7 @@ def _print(run: "Run", as_json: bool) -> None:
         return say(run.to_json())
     for row in run.rows if run.suite == "prompt" else ():
         say(f"== {row.model}, {row.pages}\n{''.join(said.answer for said in row.answers)}\n")
-    table = Table.of(run)
+    table = Table.of(run.rows)
     print_table(table.headings, table.plain(), empty="There are no results.")
     if any(interval for _, cells, _ in table.lines for _, interval in cells):
         say("In brackets: 95% intervals, from n samples.")

@@ -34,7 +34,7 @@ def html(run: Run) -> str:
     source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     template = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
     answered = [(name(row, run.rows), row.answers) for row in run.rows if row.answers]
-    return template.render(run=run, table=Table.of(run), plots=list(_plots(run)), answered=answered)
+    return template.render(run=run, table=Table.of(run.rows), plots=list(_plots(run)), answered=answered)
 
 
 def name(row: Row, rows: Sequence[Row], without: Sequence[str] = ()) -> str:

@@ -5,9 +5,11 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from statistics import mean
 
 from byheart.compare import intervals
 from byheart.compare.intervals import Estimate
+from byheart.compare.tables import MEASURES
 
 ANSWER_TOKENS = 40  # the longest answer that is scored, unless another length is asked for
 _ARTICLES = ("a", "an", "the")
@@ -37,6 +39,12 @@ def words(text: str) -> list[str]:
     """As SQuAD and LongBench compare them: without case, punctuation or articles."""
     bare = "".join(c for c in text.casefold() if c not in string.punctuation and unicodedata.category(c)[0] != "P")
     return [word for word in re.findall(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+", bare) if word not in _ARTICLES]
+
+
+def paired(ours: Sequence[bool], theirs: Sequence[bool]) -> str:
+    """Two accuracies on the same questions, and their difference in points with its interval."""
+    change, interval = MEASURES["right_change"].cell(intervals.share_difference(ours, theirs))
+    return f"{mean(ours):.1%} against {mean(theirs):.1%} of {len(ours)}: {change} ({interval})"
 
 
 def accuracy(right: Sequence[bool], reference: Sequence[bool] | None) -> dict[str, Estimate]:

@@ -89,7 +89,7 @@ def _timed(subject: Subject, request: Request) -> Timed:
 
     marks = [clocks()] * 3  # the start, the end of reading, and the end
     subject.runner.submit(request, listen)
-    return Timed(subject.follow(arriving()), share(0), share(1))
+    return Timed(subject.follow(arriving(), quiet=not request.store), share(0), share(1))
 
 
 def _reading(run: Timed) -> dict[str, Estimate]:

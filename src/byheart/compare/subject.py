@@ -10,6 +10,7 @@ from byheart.compare.results import Row, SuiteName
 from byheart.engines.base import Engine, PagedEngine
 from byheart.errors import InputError
 from byheart.runtime.answer import Answer, Event, Progress
+from byheart.runtime.ollama_prompt import estimate
 from byheart.runtime.pool import AnyRunner
 from byheart.runtime.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_ROOM
 from byheart.runtime.request import Request
@@ -17,7 +18,6 @@ from byheart.runtime.runner import Runner
 
 REFERENCE = "exact"
 OWN_CACHE = "own cache"  # stands for the page setting of an engine that has none
-CHARACTERS_A_TOKEN = 3.5  # where there is no tokenizer; a little under English prose, so that it fits
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Subject:
     def count(self, text: str) -> int:
         """Its tokens. Far past the window, they are estimated from its start."""
         if not self.engine:
-            return round(len(text) / CHARACTERS_A_TOKEN)
+            return estimate(text)
         start = text[: self.window * MOST_CHARACTERS_A_TOKEN]
         return len(self.engine.tokenizer.encode(start)) * len(text) // max(len(start), 1)
 
@@ -68,15 +68,14 @@ class Subject:
 
     def ask(self, requests: Sequence[Request]) -> list[Answer]:
         """Questions on one text, which the first one reads. The others then decode together, from the store."""
-        if not (self.paged and self.runner.settings.store):  # they share what is in memory, which serves one at a time
-            return [self.follow(self.runner.submit(replace(request, store=False))) for request in requests]
-        first = self.follow(self.runner.submit(requests[0]))
-        jobs = [self.runner.submit(request) for request in requests[1:]]
-        return [first, *map(self.follow, jobs)]
+        together = self.paged and self.runner.settings.store  # otherwise from memory, which serves one at a time
+        jobs = (self.runner.submit(replace(request, store=together)) for request in requests)
+        first = self.follow(next(jobs))
+        return [first, *(self.follow(job, quiet=True) for job in (list(jobs) if together else jobs))]
 
-    def follow(self, events: Iterable[Event]) -> Answer:
+    def follow(self, events: Iterable[Event], *, quiet: bool = False) -> Answer:
         for event in events:
-            if isinstance(event, Progress):
+            if isinstance(event, Progress) and not quiet:
                 self.watcher.reading(event.done, event.total)
         assert isinstance(event, Answer)
         return event

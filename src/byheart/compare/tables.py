@@ -1,10 +1,11 @@
 """A run as a table, with the words that explain it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from byheart.compare.intervals import Estimate
-from byheart.compare.results import Row, Run
+from byheart.compare.results import Row
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ def _fixed(decimals: int, sign: str = "") -> Callable[[float], str]:
 
 
 def _divergence(value: float) -> str:
-    return f"{value:.{3 if value >= 0.01 else 4 if value >= 0.001 else 5}f}"
+    """Two figures, and no exponent."""
+    return f"{value:.{min(max(1 - math.floor(math.log10(value)), 1), 9)}f}" if value > 0 else "0"
 
 
 MEASURES = {
@@ -65,11 +67,11 @@ class Table:
     lines: list[tuple[list[str], list[tuple[str, str]], int]]  # each row's labels, cells and sample size
 
     @classmethod
-    def of(cls, run: Run) -> "Table":
-        names = [name for name in MEASURES if any(name in row.measures for row in run.rows)]
-        if all(row.measures.get("bits") == row.measures.get("bits_with_recent") for row in run.rows):
+    def of(cls, rows: Sequence[Row]) -> "Table":
+        names = [name for name in MEASURES if any(name in row.measures for row in rows)]
+        if all(row.measures.get("bits") == row.measures.get("bits_with_recent") for row in rows):
             names = [name for name in names if name != "bits_with_recent"]
-        labelled = [_labels(row) for row in run.rows]
+        labelled = [_labels(row) for row in rows]
         labels = [label for label in ("model", "pages", "context", "task") if any(each[label] for each in labelled)]
         lines = [
             (
@@ -77,7 +79,7 @@ class Table:
                 [MEASURES[name].cell(row.measures.get(name)) for name in names],
                 max((estimate.n for estimate in row.measures.values()), default=0),
             )
-            for row, own in zip(run.rows, labelled, strict=True)
+            for row, own in zip(rows, labelled, strict=True)
         ]
         return cls(labels, [MEASURES[name] for name in names], lines)
 

@@ -15,48 +15,11 @@ from byheart.runtime.prompt import MOST_CHARACTERS_A_TOKEN
 KINDS = ("passkeys", "arithmetic", "instructions")
 DEPTHS = 5
 TOKENS_A_PASSKEY = 96  # at least, so that most of a haystack is hay
-_ANIMALS = [
-    "badger",
-    "falcon",
-    "otter",
-    "tiger",
-    "walrus",
-    "camel",
-    "dolphin",
-    "ferret",
-    "giraffe",
-    "heron",
-    "iguana",
-    "jaguar",
-    "koala",
-    "lemur",
-    "moose",
-    "newt",
-    "ostrich",
-    "panda",
-    "rabbit",
-    "salmon",
-    "turtle",
-    "vulture",
-    "weasel",
-    "zebra",
-    "beaver",
-    "cobra",
-    "donkey",
-    "eagle",
-    "gecko",
-    "hamster",
-    "lobster",
-    "monkey",
-    "parrot",
-    "raccoon",
-    "spider",
-    "toucan",
-    "whale",
-    "penguin",
-    "leopard",
-    "squirrel",
-]
+_ANIMALS = (
+    "badger falcon otter tiger walrus camel dolphin ferret giraffe heron iguana jaguar koala lemur moose newt ostrich "
+    "panda rabbit salmon turtle vulture weasel zebra beaver cobra donkey eagle gecko hamster lobster monkey parrot "
+    "raccoon spider toucan whale penguin leopard squirrel"
+)
 
 
 @dataclass(frozen=True)
@@ -99,16 +62,16 @@ class Tasks(Suite):
 
     def haystacks(self, subject: Subject, length: int) -> Iterator[tuple[str, list[Task]]]:
         """As few texts as hold the passkeys, each with its share of the other tasks."""
-        count = math.ceil(self.samples / min(max(length // TOKENS_A_PASSKEY, 1), len(_ANIMALS)))
+        count = math.ceil(self.samples / min(max(length // TOKENS_A_PASSKEY, 1), len(_ANIMALS.split())))
         for number in range(count):
             seed, places = f"{self.seed} {number}", range(number, self.samples, count)
             draw = random.Random(seed)
             needles, tasks = [], []
-            for place, animal in zip(places, draw.sample(_ANIMALS, len(places)), strict=True):
+            for place, animal in zip(places, draw.sample(_ANIMALS.split(), len(places)), strict=True):
                 key, depth = draw.randrange(10_000, 100_000), (place + 0.5) / self.samples
                 needles.append((depth, f" The passkey of the {animal} is {key}."))
-                question = f"What is the passkey of the {animal}?"
-                tasks.append(Task("passkeys", question, _number(key), int(depth * DEPTHS)))
+                first = r"(?s)^((?!\d{5}).)*" + _number(key)  # or to list every passkey would be right
+                tasks.append(Task("passkeys", f"What is the passkey of the {animal}?", first, int(depth * DEPTHS)))
             tasks += [_sum(draw, place) for place in places] + [_instruction(draw, place) for place in places]
             room = max(length - sum(subject.count(needle) for _, needle in needles), 0)
             hay = subject.cut(filler(self.text, room * MOST_CHARACTERS_A_TOKEN, seed), room)
@@ -137,7 +100,7 @@ def _hide(needles: list[tuple[float, str]], hay: str) -> str:
 
 
 def _number(value: int) -> str:
-    return rf"(?<![\d.-]){value}(?!\.?\d)"
+    return rf"(?<![\d-])(?<!\d\.){value}(?!\.?\d)"
 
 
 def _sum(draw: random.Random, place: int) -> Task:
@@ -149,7 +112,7 @@ def _sum(draw: random.Random, place: int) -> Task:
 
 
 def _instruction(draw: random.Random, place: int) -> Task:
-    one, two, three = draw.sample(_ANIMALS, 3)
+    one, two, three = draw.sample(_ANIMALS.split(), 3)
     number = draw.randrange(2, 20)
     question, pattern = [
         (f'Reply with the single word "{one}" and nothing else.', rf"(?i)^\W*{one}\W*$"),
