@@ -1,0 +1,116 @@
+"""The Triton back end's host side: it cuts runs into tiles, and launches three kernels for each layer."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from triton import next_power_of_2
+
+from byheart.engines.transformers.device.context import SEALED, Run
+from byheart.engines.transformers.device.kernels import PARTIAL_EXTRA, append, merge
+from byheart.engines.transformers.device.layer import Layer
+from byheart.engines.transformers.device.sheets import upload, zeros
+from byheart.engines.transformers.device.sweep import sweep
+
+# Decoding gives each program one warp, which then needs no barrier between warps, and the fewest rows that a tensor
+# core takes. Reading shares each unpacked page among four warps and many more rows.
+FEWEST_ROWS, READING_WARPS = 8, 4
+WARPS_A_PROCESSOR = 8  # that fit, with 255 registers for each thread
+MOST_PARTS = 256  # that one program can merge
+
+
+class Kind(NamedTuple):
+    """What the tiles of one launch share."""
+
+    size: int
+    key_bits: int  # 0 where pages differ in their widths
+    value_bits: int
+    rows: int
+    warps: int
+
+
+class TritonBackend:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        is_cuda = device.type == "cuda"  # otherwise this is Triton's interpreter
+        self._processors = torch.cuda.get_device_properties(device).multi_processor_count if is_cuda else 1
+        # A graph holds the addresses of these, so none is ever dropped.
+        self._buffers: dict[tuple[Kind, int], Tensor] = {}
+        self._turnings: dict[Hashable, Tensor] = {}
+        self._runs: Sequence[Run] = ()
+        self._tiles: dict[Kind, Tensor] = {}
+        self._group = self._line = 0
+
+    def begin(self, runs: Sequence[Run], group: int) -> Hashable:
+        shape = runs[0].context.shape
+        self._runs, self._group, self._line, self._tiles = runs, group, SEALED + shape[0] * shape[1], {}
+        listed: dict[Kind, list[tuple[int, ...]]] = defaultdict(list)
+        for run in runs:
+            kind = _kind(run, group)
+            listed[kind] += _tiles(run, kind.rows // group)
+        for kind, tiles in listed.items():
+            if (key := (kind, len(tiles))) not in self._buffers:
+                self._buffers[key] = zeros(len(tiles), len(tiles[0]), dtype=torch.int64, device=self._device)
+            self._tiles[kind] = self._buffers[key].copy_(upload(np.array(tiles), self._device))
+        return shape, group, frozenset((kind, len(tiles)) for kind, tiles in listed.items())
+
+    def append(self, layer: Layer) -> None:
+        _, heads, dim = layer.keys.shape
+        keys, values = ((x, *x.stride()[:2]) for x in (layer.keys, layer.values))
+        with torch.cuda.device_of(layer.keys):
+            for kind, tiles in self._tiles.items():
+                append[len(tiles), heads, kind.rows // self._group](
+                    tiles, *keys, *values, layer.index * heads, self._line, kind.size, dim, num_warps=1
+                )
+
+    def attend(self, layer: Layer, outputs: Tensor) -> None:
+        for run in self._runs:
+            run.context.table()  # reading has just sealed this layer's pages
+        (_, heads, dim), group = layer.keys.shape, self._group
+        if (key := (dim, layer.rope.split, *layer.rope.frequencies)) not in self._turnings:
+            self._turnings[key] = upload(layer.turning(), self._device)
+        queries = layer.queries, *layer.queries.stride()[:2], self._turnings[key]
+        log2_e = math.log2(math.e)
+        scoring = layer.scale * log2_e, layer.cap * log2_e or None, layer.window
+        with torch.cuda.device_of(outputs):
+            for kind, tiles in self._tiles.items():
+                # As many programs as run at once, whatever the contexts' lengths.
+                programs = self._processors * WARPS_A_PROCESSOR // kind.warps
+                parts = min(max(programs // (len(tiles) * heads), 1), MOST_PARTS)
+                sizes = len(tiles), heads, kind.rows, parts, dim + PARTIAL_EXTRA.value
+                partials = outputs.new_empty(sizes, dtype=torch.float32)
+                constants = self._line, kind.size, dim, group, kind.rows, kind.key_bits, kind.value_bits
+                sweep[len(tiles), heads, parts](
+                    tiles, *queries, partials, *scoring, layer.index * heads, *constants, num_warps=kind.warps
+                )
+                most = next_power_of_2(parts)
+                warps = min(max(most * next_power_of_2(dim) // 2048, 1), 16)
+                merge[len(tiles), heads, kind.rows](
+                    tiles, partials, outputs, parts, dim, group, kind.rows, most, num_warps=warps
+                )
+
+    def end(self) -> None:
+        self._runs = ()
+
+
+def _kind(run: Run, group: int) -> Kind:
+    context, pages = run.context, run.context.pages
+    widths = (0, 0) if context.is_mixed else (pages.key_bits, pages.value_bits)
+    rows = max(FEWEST_ROWS, next_power_of_2(group))
+    if (rows == FEWEST_ROWS and run.tokens * group <= 2 * rows) or run.tokens == 1:
+        return Kind(pages.size, *widths, rows, 1)
+    return Kind(pages.size, *widths, max(rows, 64 if context.shape[2] <= 128 else 32), READING_WARPS)
+
+
+def _tiles(run: Run, most: int) -> list[tuple[int, ...]]:
+    """With the fields that kernels.py names. No tile spans two slots, so all its tokens see the same sheets."""
+    addresses, exact_from = (run.context.table().data_ptr(), run.context.fits.data_ptr()), run.context.exact_from
+    return [
+        (*addresses, run.row + at - run.position, min(most, end - at), own, at, max(own - run.recent, exact_from))
+        for own, first, end in run.pieces()
+        for at in range(first, end, most)
+    ]
