@@ -36,7 +36,7 @@ class JsonTokenizer:
             bos, eos = (role_tokens(folder, config, role, tokenizer.token_to_id, size) for role in ("bos", "eos"))
         if any(token not in self._controls for token in range(size, tokenizer.get_vocab_size())):
             raise ModelError(f"{path} has more tokens than the model's {size}. Use the model's own tokenizer.")
-        self._words = {special.token: text.encode() for text, special in self.specials.items()}
+        self._words: dict[int, bytes] = {special.token: text.encode() for text, special in self.specials.items()}
         self.bos_text, self.eos_text = (tokenizer.id_to_token(found[0]) or "" if found else "" for found in (bos, eos))
         self.endings = frozenset(eos)
         framed = tokenizer.encode("a")
