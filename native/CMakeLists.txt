@@ -37,3 +37,5 @@ elseif(processor MATCHES "aarch64|arm64")
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION byheart)
+
+add_subdirectory(ternary)

@@ -1,4 +1,4 @@
-// Attention of a tile of query heads over one page.
+// Attention of a few query heads over one page, with its tokens, and then its channels, along the vector.
 //
 // The page's codes are unpacked to bytes once. The scales go onto the other factor (the query, then the
 // softmax weights), which is rounded to bytes too, so that both products are integer dot products.
@@ -18,28 +18,57 @@ struct Ahead {
   }
 };
 
-#ifdef HAS_DOT4
-template <bool Keys>
-INLINE Ints add_products(Ints sums, Ints codes, Ints factors) {
-#ifdef BYHEART_NEON
-  if (Keys) return vdotq_s32(sums, (int8x16_t)codes, (int8x16_t)factors);
-  return (Ints)vdotq_u32((uint32x4_t)sums, (uint8x16_t)codes, (uint8x16_t)factors);
+// Step `i` of `Run` in a sum of products of four codes with four factors. Keys have signed factors and values
+// unsigned ones. With no dot-product instruction, a run is summed in 16 bits; unsigned sums start at -2^15 to use
+// them all, and `restore` gives that back.
+template <int Run, bool Keys>
+INLINE void add_codes(Ints& wide, [[maybe_unused]] Ushorts& narrow, Ints codes, Ints factors, [[maybe_unused]] int i) {
+#if defined(BYHEART_NEON)
+  if (Keys) wide = vdotq_s32(wide, (int8x16_t)codes, (int8x16_t)factors);
+  else wide = (Ints)vdotq_u32((uint32x4_t)wide, (uint8x16_t)codes, (uint8x16_t)factors);
+#elif defined(HAS_DOT4)
+  pin(wide = Keys ? dot4(wide, codes, factors) : dot4(wide, factors, codes));
 #else
-  return Keys ? dot4(sums, codes, factors) : dot4(sums, factors, codes);
+  Ushorts pairs = Keys ? dot2(codes, factors) : dot2(factors, codes);
+  pin(narrow = i ? narrow + pairs : Keys ? pairs : pairs ^ 0x8000);
+#ifdef BYHEART_AVX2
+  if (i == Run - 1) wide = add_pairs(wide, (Ints)narrow, 0x00010001 + Ints{});
+#else
+  if (i == Run - 1) wide += ((Ints)((Words)narrow << 16) >> 16) + ((Ints)narrow >> 16);
+#endif
 #endif
 }
+
+template <int Count>
+struct RunOf {
+  static constexpr int COUNT = Count;
+};
+
+#ifdef HAS_DOT4
+constexpr int NIBBLE_RUN = 2;
+
+template <int Run, bool Keys>
+INLINE int restore(int) { return 0; }
+
+template <class Work>
+INLINE void with_run(int, Work work) { work(RunOf<NIBBLE_RUN>()); }
 #else
-INLINE Ints widen(Ints sums, Ushorts pairs) {
-#ifdef BYHEART_AVX2
-  return add_pairs(sums, (Ints)pairs, 0x00010001 + Ints{});
-#else
-  return sums + ((Ints)((Words)pairs << 16) >> 16) + ((Ints)pairs >> 16);
-#endif
+constexpr int NIBBLE_RUN = 8;
+
+template <int Run, bool Keys>
+INLINE int restore(int depth) { return Keys ? 0 : 0x10000 * (depth / 4 / Run); }
+
+// Calls `work` with the longest run that codes of a width allow.
+template <class Work>
+INLINE void with_run(int bits, Work work) {
+  if (bits <= 4) work(RunOf<NIBBLE_RUN>());
+  else if (bits == 5) work(RunOf<4>());
+  else if (bits == 6) work(RunOf<2>());
+  else work(RunOf<1>());
 }
 #endif
 
-// sums[row][lane] = factors[row][...] . codes[...][lane], over `depth` codes. Keys have signed factors and
-// values unsigned ones. `Run` products in a row fit 16 bits; unsigned sums start at -2^15 to use them all.
+// sums[row][lane] = factors[row][...] . codes[...][lane], over `depth` codes.
 template <int Rows, int Vectors, int Run, bool Keys>
 void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums, Ahead& next) {
   Ahead ahead = next;
@@ -54,25 +83,14 @@ void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factor
         UNROLL for (int v = 0; v < Vectors; v++) pin(loaded[v] = load<Ints>(line + v * WIDTH));
         UNROLL for (int r = 0; r < Rows; r++) {
           Ints four = splat4(factors + r * MAX_DIM + start + 4 * i);
-          UNROLL for (int v = 0; v < Vectors; v++) {
-#ifdef HAS_DOT4
-            pin(wide[r][v] = add_products<Keys>(wide[r][v], loaded[v], four));
-#else
-            Ushorts pairs = Keys ? dot2(loaded[v], four) : dot2(four, loaded[v]);
-            pin(narrow[r][v] = i ? narrow[r][v] + pairs : Keys ? pairs : pairs ^ 0x8000);
-            if (i == Run - 1) wide[r][v] = widen(wide[r][v], narrow[r][v]);
-#endif
-          }
+          UNROLL for (int v = 0; v < Vectors; v++) add_codes<Run, Keys>(wide[r][v], narrow[r][v], loaded[v], four, i);
         }
       }
     }
-#ifdef HAS_DOT4
-    const int restore = 0;
-#else
-    const int restore = Keys ? 0 : 0x10000 * (depth / 4 / Run);
-#endif
     UNROLL for (int r = 0; r < Rows; r++) {
-      UNROLL for (int v = 0; v < Vectors; v++) store(sums + r * MAX_DIM + lane + v * LANES, wide[r][v] + restore);
+      UNROLL for (int v = 0; v < Vectors; v++) {
+        store(sums + r * MAX_DIM + lane + v * LANES, wide[r][v] + restore<Run, Keys>(depth));
+      }
     }
   }
   next = ahead;
@@ -90,22 +108,17 @@ INLINE void dot_codes(int rows, const uint8_t* codes, int depth, int lanes, cons
 }
 
 template <bool Keys>
-INLINE void dot_codes([[maybe_unused]] int bits, int rows, const uint8_t* codes, int depth, int lanes,
+INLINE void dot_codes(int bits, int rows, const uint8_t* codes, int depth, int lanes,
                       const uint8_t* factors, int32_t* sums, Ahead& ahead) {
 #ifdef HAS_DOT4
-  if (lanes % (4 * LANES) == 0) dot_codes<4, 2, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
-  else dot_codes<2, 2, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
-#else
-  if (bits <= 4) dot_codes<2, 8, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
-  else if (bits == 5) dot_codes<2, 4, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
-  else if (bits == 6) dot_codes<2, 2, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
-  else dot_codes<2, 1, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
+  if (lanes % (4 * LANES) == 0) return dot_codes<4, NIBBLE_RUN, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
 #endif
+  with_run(bits, [&](auto run) ALWAYS { dot_codes<2, run.COUNT, Keys>(rows, codes, depth, lanes, factors, sums, ahead); });
 }
 
-// The same for 8-bit codes, which come in two halves.
+// The same for codes that come in two parts.
 template <bool Keys>
-void dot_bytes(int rows, const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums, Ahead& ahead) {
+void dot_split(int rows, const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums, Ahead& ahead) {
   alignas(64) int32_t high[BAND * MAX_DIM];
   dot_codes<Keys>(4, rows, codes, depth, lanes, factors, sums, ahead);
   dot_codes<Keys>(4, rows, codes + depth * lanes, depth, lanes, factors, high, ahead);
@@ -161,8 +174,9 @@ INLINE Floats round_factors(const float* x, int count, float inverse, uint8_t* t
 
 // cap * tanh(x / cap)
 INLINE Floats soft_cap(Floats x, float cap) {
-  Floats e = power_of_two(magnitude(x) * (-2.88539008f / cap));
-  return (Floats)((Words)((1 - e) / (1 + e) * cap) ^ ((Words)x & 0x80000000));
+  Floats y = magnitude(x) * (1 / cap), e = power_of_two(y * -2.88539008f), yy = y * y;
+  Floats series = y * (1 + yy * (-1.0f / 3 + yy * (2.0f / 15 - yy * (17.0f / 315))));  // where 1 - e would cancel
+  return (Floats)((Words)((y < 0.35f ? series : (1 - e) / (1 + e)) * cap) ^ ((Words)x & 0x80000000));
 }
 
 // One page's visit. `Dim` and `Tokens` are the sizes of the head and the page where those are common, and otherwise 0.
@@ -181,30 +195,22 @@ struct alignas(64) Visit {
   int any_dim;
   Format format;
   const uint8_t *keys, *values;
-  float value_unit;
+  PageHeader header;
   Ahead ahead;
 
   INLINE int size() const { return Tokens ? Tokens : format.tokens; }
   INLINE float* scores_of(int row) { return scores + row * size(); }
 
   INLINE Visit(Tile& tile, int dim, const uint8_t* page, Upcoming next) : tile(tile), any_dim(dim) {
-    auto header = load<PageHeader>(page);
+    header = load<PageHeader>(page);
     format = header.format, keys = page + KEYS_AT, values = page + values_at(format, dim);
-    value_unit = header.value_unit, ahead = {next.at, next.at + next.size};
+    ahead = {next.at, next.at + next.size};
     ahead.fetch<8>();
-    if (format.key_bits != EXACT) {
-      for (int c = 0; c < dim; c += LANES) {
-        store(centres + c, load_halves(keys + 2 * c));
-        store(key_steps + c, to_floats(load_bytes(keys + 2 * dim + c)) * header.key_unit);
-      }
-      unpack(keys + 3 * dim, size() * dim, format.key_bits, key_codes);
-    }
+    if (format.key_bits != EXACT) open_keys(keys, header, Dim ? Dim : dim, centres, key_steps, key_codes);
   }
 
-  INLINE void open_values() {
-    if (format.value_bits == EXACT) return;
-    for (int t = 0; t < size(); t += LANES) store(value_steps + t, to_floats(load_bytes(values + t)) * value_unit);
-    unpack(values + size(), size() * any_dim, format.value_bits, value_codes);
+  INLINE void open() {
+    if (format.value_bits != EXACT) open_values(values, header, any_dim, value_steps, value_codes);
   }
 
   INLINE void score(int first, int rows) {
@@ -230,7 +236,7 @@ struct alignas(64) Visit {
       Floats total = round_factors<true>(scaled[r], dim, 1 / steps[r], factors[r]);
       biases[r] = sum(at_centres[r] - total * (middle * steps[r]));
     }
-    if (format.key_bits == 8) dot_bytes<true>(rows, key_codes, dim, size(), factors[0], sums[0], ahead);
+    if (is_split(format.key_bits, true)) dot_split<true>(rows, key_codes, dim, size(), factors[0], sums[0], ahead);
     else dot_codes<true>(format.key_bits, rows, key_codes, dim, size(), factors[0], sums[0], ahead);
     for (int r = 0; r < rows; r++) {
       UNROLL for (int t = 0; t < tokens; t += LANES) {
@@ -296,14 +302,13 @@ struct alignas(64) Visit {
         store(scores_of(r) + t, x);
         top = larger(top, x);
       }
-      // Two products of a whole byte and a 7-bit code would saturate AVX2's 16-bit lanes.
-      steps[r] = largest(top) * (WIDTH == 32 && format.value_bits == 7 ? 1.0f / 128 : 1.0f / 255);
+      steps[r] = largest(top) * (1.0f / 255);
     }
     for (int r = 0; r < rows; r++) {
       Floats total = round_factors<false>(scores_of(r), size(), 1 / steps[r], factors[r]);
       store(tile.lifts[first + r], load<Floats>(tile.lifts[first + r]) * keep[r] + total * (middle * steps[r]));
     }
-    if (format.value_bits == 8) dot_bytes<false>(rows, value_codes, size(), dim, factors[0], sums[0], ahead);
+    if (is_split(format.value_bits, false)) dot_split<false>(rows, value_codes, size(), dim, factors[0], sums[0], ahead);
     else dot_codes<false>(format.value_bits, rows, value_codes, size(), dim, factors[0], sums[0], ahead);
     for (int r = 0; r < rows; r++) {
       UNROLL for (int c = 0; c < dim; c += LANES) {
@@ -323,7 +328,7 @@ bool attend(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcomi
     visit.score(first, rows);
     visit.mask(first, rows);
     if (tile.shortlist && visit.is_negligible(first, rows)) continue;
-    if (!used) visit.open_values(), used = true;
+    if (!used) visit.open(), used = true;
     visit.weigh(first, rows);
     visit.gather(first, rows);
   }

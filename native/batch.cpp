@@ -13,6 +13,7 @@ namespace {
 constexpr float LOG2_E = 1.44269504f;
 constexpr int JOBS_A_THREAD = 8;    // enough for the threads to finish together
 constexpr int FEWEST_SLOTS = 4;     // a smaller part costs more to merge than it saves
+constexpr int MANY_ROWS = 8;
 
 }  // namespace
 
@@ -30,7 +31,8 @@ void Batch::begin(const std::vector<Run>& runs, int group, int threads) {
   int row = 0;
   for (const Run& run : runs) {
     Context& context = *run.context;
-    runs_.push_back({run, row, context.length, context.extend(run.tokens)});
+    bool many = !run.decoding || (run.tokens * group >= MANY_ROWS && !context.policy.shortlist);
+    runs_.push_back({run, row, context.length, context.extend(run.tokens), many});
     if (context.listening) context.queries.resize(size_t(shape_.pages()) * group * run.tokens * shape_.dim);
     row += run.tokens;
     plan(int(runs_.size()) - 1, threads);
@@ -101,6 +103,8 @@ void Batch::append(const Layer& layer, int thread, int threads) {
 
 void Batch::listen(const Layer& layer, const Placed& run) const {
   int heads = shape_.heads * group_;
+  run.context->variants.resize(shape_.layers);
+  run.context->variants[layer.index] = {layer.cap, layer.window};
   float* to = &run.context->queries[size_t(layer.index) * run.tokens * heads * shape_.dim];
   for (int row = 0; row < run.tokens * heads; row++) {
     const float* query = layer.queries.at(run.first_row + row / heads, row % heads);
@@ -108,21 +112,27 @@ void Batch::listen(const Layer& layer, const Placed& run) const {
   }
 }
 
+// Where a row's channel lies in a tile's queries and outputs.
+int Batch::index(const Job& job, int row, int channel) const {
+  return runs_[job.run].many ? channel * TILE_ROWS + row : row * shape_.dim + channel;
+}
+
 // RoPE is relative, so turning the queries back by `shift` is the same as moving the keys on by it.
 void Batch::load_queries(const Layer& layer, const Job& job, int shift, Tile& tile) const {
-  int dim = shape_.dim;
+  int dim = shape_.dim, row_step = index(job, 1, 0), step = index(job, 0, 1);
+  if (runs_[job.run].many && job.rows < TILE_ROWS) std::fill_n(tile.queries, TILE_ROWS * dim, 0.0f);
   for (int r = 0; r < job.rows; r++) {
     int row = job.first_row + r;
     const float* query = layer.queries.at(runs_[job.run].first_row + row / group_, job.head * group_ + row % group_);
-    for (int c = 0; c < dim; c++) tile.queries[r * dim + c] = query[c] * (layer.scale * LOG2_E);
+    for (int c = 0; c < dim; c++) tile.queries[r * row_step + c * step] = query[c] * (layer.scale * LOG2_E);
   }
   int pairs = shift ? int(layer.rope->frequencies.size()) : 0;
   for (int i = 0; i < pairs; i++) {
     constexpr double TURN = 6.283185307179586;
     double angle = shift * layer.rope->frequencies[i];
     float rest = float(angle - TURN * int64_t(angle / TURN)), cosine = std::cos(rest), sine = std::sin(rest);
-    int a = layer.rope->split ? i : 2 * i, b = layer.rope->split ? i + pairs : 2 * i + 1;
-    for (float* query = tile.queries; query < tile.queries + job.rows * dim; query += dim) {
+    int a = step * (layer.rope->split ? i : 2 * i), b = step * (layer.rope->split ? i + pairs : 2 * i + 1);
+    for (float* query = tile.queries; query < tile.queries + job.rows * row_step; query += row_step) {
       float x = query[a], y = query[b];
       query[a] = x * cosine + y * sine, query[b] = y * cosine - x * sine;
     }
@@ -130,10 +140,11 @@ void Batch::load_queries(const Layer& layer, const Job& job, int shift, Tile& ti
 }
 
 void Batch::start(const Job& job, Tile& tile) const {
-  memset(tile.outputs, 0, sizeof(float) * job.rows * shape_.dim);
-  memset(tile.totals, 0, sizeof tile.totals[0] * job.rows);
-  memset(tile.lifts, 0, sizeof tile.lifts[0] * job.rows);
-  std::fill_n(tile.peaks, job.rows, -1e29f);
+  int rows = runs_[job.run].many ? TILE_ROWS : job.rows;
+  memset(tile.outputs, 0, sizeof(float) * rows * shape_.dim);
+  memset(tile.totals, 0, sizeof tile.totals[0] * rows);
+  memset(tile.lifts, 0, sizeof tile.lifts[0] * rows);
+  std::fill_n(tile.peaks, rows, -1e29f);
 }
 
 // The first and the recent sheets usually hold most of the weight, and never more than all of it.
@@ -176,9 +187,6 @@ void Batch::sweep(const Layer& layer, const Job& job, int first_slot, int end_sl
     while (near < job.rows && own[near] < s) near++;
     int far = near;
     while (slot.exact && far < job.rows && own[far] <= s + recent) far++;
-    for (int r = near; r < job.rows; r++) {
-      tile.hidden[r] = hidden(r, slot), tile.visible[r] = std::min(slot.tokens, positions[r] - slot.start + 1);
-    }
     Upcoming next{};
     if (s + 1 < end_slot) {
       const Sheet& sheet = *(slots[s + 1].sealed ? slots[s + 1].sealed : slots[s + 1].exact);
@@ -187,7 +195,12 @@ void Batch::sweep(const Layer& layer, const Job& job, int first_slot, int end_sl
     }
     tile.shortlist = shortlist && s >= policy.first && s < own[0] - recent;
     auto visit = [&](int first, int end, const Sheet& sheet) {
-      used = kernels_.attend(tile, first, end, shape_.dim, sheet.page(layer.index, job.head), next);
+      std::fill_n(tile.hidden, TILE_ROWS, 0), std::fill_n(tile.visible, TILE_ROWS, 0);
+      for (int r = first; r < end; r++) tile.visible[r] = std::min(slot.tokens, positions[r] - slot.start + 1);
+      for (int r = first; layer.window && r < end; r++) tile.hidden[r] = hidden(r, slot);
+      const uint8_t* page = sheet.page(layer.index, job.head);
+      if (run.many) kernels_.read(tile, job.rows, shape_.dim, page, next);
+      else used = kernels_.attend(tile, first, end, shape_.dim, page, next);
     };
     if (near < far) visit(near, far, *slot.exact);
     if (far < job.rows) visit(far, job.rows, *slot.sealed);
@@ -199,11 +212,15 @@ float* Batch::partial(int index) const { return reinterpret_cast<float*>(partial
 
 // The last part of a tile to finish merges them all, in their order.
 void Batch::finish(const Layer& layer, const Job& job, const Tile& tile) {
-  int dim = shape_.dim;
+  int dim = shape_.dim, step = index(job, 0, 1);
+  auto of_row = [&](const float (*lanes)[16], int r) {
+    return runs_[job.run].many ? lanes[r / 16][r % 16] : std::accumulate(lanes[r], lanes[r] + 16, 0.0f);
+  };
   auto collect = [&](int r, float* to) {
-    float lift = std::accumulate(tile.lifts[r], tile.lifts[r] + 16, 0.0f);
-    for (int c = 0; c < dim; c++) to[c] = tile.outputs[r * dim + c] - lift;
-    to[dim] = std::accumulate(tile.totals[r], tile.totals[r] + 16, 0.0f), to[dim + 1] = tile.peaks[r];
+    float lift = of_row(tile.lifts, r);
+    const float* output = tile.outputs + index(job, r, 0);
+    for (int c = 0; c < dim; c++) to[c] = output[c * step] - lift;
+    to[dim] = of_row(tile.totals, r), to[dim + 1] = tile.peaks[r];
   };
   if (job.parts > 1) {
     for (int r = 0; r < job.rows; r++) collect(r, partial(job.first_partial + job.part * job.rows + r));

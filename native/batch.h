@@ -51,6 +51,7 @@ class Batch {
     int first_row;  // in the batch
     int position;   // of its first token
     Places places;
+    bool many;  // whether it takes the kernel for many rows
   };
   // A tile of rows (token * group + query head) over a range of slots: one of `parts` that cover the context.
   struct Job {
@@ -62,6 +63,7 @@ class Batch {
   void load_queries(const Layer& layer, const Job& job, int shift, Tile& tile) const;
   void listen(const Layer& layer, const Placed& run) const;
   void start(const Job& job, Tile& tile) const;
+  int index(const Job& job, int row, int channel) const;
   void set_floors(const Layer& layer, const Job& job, Tile& tile) const;
   void sweep(const Layer& layer, const Job& job, int first_slot, int end_slot, Tile& tile) const;
   void finish(const Layer& layer, const Job& job, const Tile& tile);

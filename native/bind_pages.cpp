@@ -37,17 +37,16 @@ auto widths(const Sheet& sheet) {
 auto spreads(const Sheet& sheet, int tokens) {
   auto numbers = floats(4 * sheet.shape.pages());
   const Kernels& kernels = *usable_kernels()[0];
+  if (!sheet.is_exact() || tokens < 1 || tokens > sheet.format(0, 0).tokens) {
+    throw std::invalid_argument("spreads are those of an exact sheet's tokens");
+  }
   for (int i = 0; i < sheet.shape.pages(); i++) {
-    Format format = sheet.format(0, i);
-    if (format.key_bits != EXACT || format.value_bits != EXACT || tokens < 1 || tokens > format.tokens) {
-      throw std::invalid_argument("spreads are those of an exact sheet's tokens");
-    }
     kernels.measure(sheet.page(0, i), sheet.shape.dim, tokens, reinterpret_cast<Spread*>(&(*numbers)[4 * i]));
   }
   return view(numbers->data(), {size_t(sheet.shape.layers), size_t(sheet.shape.heads), 2, 2}, numbers);
 }
 
-void write(Context& context, const AnyArray& keys, const AnyArray& values) {
+void write(Context& context, const AnyArray& keys, const AnyArray& values, bool decoding) {
   auto [layers, heads, dim] = context.shape;
   for (const AnyArray& array : {keys, values}) {
     if (array.ndim() != 4 || array.shape(0) != size_t(layers)) throw std::invalid_argument("every layer must be written");
@@ -62,7 +61,7 @@ void write(Context& context, const AnyArray& keys, const AnyArray& values) {
     }
     some_keys.data += 2 * keys.stride(0), some_values.data += 2 * values.stride(0);
   }
-  context.settle(places, false);
+  context.settle(places, decoding);
 }
 
 }  // namespace
@@ -100,8 +99,9 @@ void bind_pages(nb::module_& m) {
            })
       .def("attach", &Context::attach)
       .def("close", &Context::close, nb::call_guard<nb::gil_scoped_release>())
+      .def("seal", &Context::adopt, nb::call_guard<nb::gil_scoped_release>())
       .def("retract", &Context::retract)
-      .def("write", write)
+      .def("write", write, nb::arg(), nb::arg(), nb::arg("decoding") = false)
       .def("sealed", [](const Context& self, size_t slot) { return self.slots.at(slot).sealed; })
       .def("span",
            [](const Context& self, size_t index) {
@@ -113,6 +113,7 @@ void bind_pages(nb::module_& m) {
              auto copy = std::make_shared<std::vector<float>>(self.queries);
              return view(copy->data(), {copy->size()}, copy);
            })
+      .def_ro("variants", &Context::variants)
       .def_rw("listening", &Context::listening)
       .def_rw("length", &Context::length)
       .def_prop_ro("slots", [](const Context& self) { return self.slots.size(); })

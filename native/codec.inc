@@ -104,12 +104,34 @@ void unpack(const uint8_t* __restrict planes, int count, uint8_t* __restrict cod
   }
 }
 
-// Products of 8-bit codes would overflow, so those come as their low halves and then their high halves.
-void unpack(const uint8_t* planes, int count, int bits, uint8_t* codes) {
-  if (bits == 8) return unpack<4, 8>(planes, count, codes), unpack<4, 8>(planes + 4 * LINE, count, codes + count);
+// Codes whose products would overflow come in two parts: all their low four bits, and then the rest.
+// On AVX2, two products of a whole byte of softmax weight and a 7-bit value already do.
+INLINE bool is_split(int bits, bool keys) { return bits == 8 || (bits == 7 && !keys && WIDTH == 32); }
+
+void unpack(const uint8_t* planes, int count, int bits, bool keys, uint8_t* codes) {
+  if (is_split(bits, keys)) {
+    (bits == 8 ? unpack<4, 8> : unpack<4, 7>)(planes, count, codes);
+    return (bits == 8 ? unpack<4, 8> : unpack<3, 7>)(planes + 4 * LINE, count, codes + count);
+  }
   constexpr void (*BY_WIDTH[])(const uint8_t*, int, uint8_t*) = {unpack<2>, unpack<3>, unpack<4>,
                                                                  unpack<5>, unpack<6>, unpack<7>};
   BY_WIDTH[bits - MIN_BITS](planes, count, codes);
+}
+
+INLINE void widen_halves(const uint8_t* halves, int count, float* to) {
+  for (int i = 0; i < count; i += LANES) store(to + i, load_halves(halves + 2 * i));
+}
+
+INLINE void open_keys(const uint8_t* keys, const PageHeader& header, int dim, float* centres, float* steps, uint8_t* codes) {
+  widen_halves(keys, dim, centres);
+  for (int c = 0; c < dim; c += LANES) store(steps + c, to_floats(load_bytes(keys + 2 * dim + c)) * header.key_unit);
+  unpack(keys + 3 * dim, header.format.tokens * dim, header.format.key_bits, true, codes);
+}
+
+INLINE void open_values(const uint8_t* values, const PageHeader& header, int dim, float* steps, uint8_t* codes) {
+  int size = header.format.tokens;
+  for (int t = 0; t < size; t += LANES) store(steps + t, to_floats(load_bytes(values + t)) * header.value_unit);
+  unpack(values + size, size * dim, header.format.value_bits, false, codes);
 }
 
 // Rounds steps up to whole multiples of a unit, at most 255 of it, and returns the unit.
@@ -149,44 +171,58 @@ INLINE Bounds bounds_of(const uint16_t* line, int count) {
 }
 
 // Each channel's codes span its whole range: the keys that a clipped range would hurt are those that draw attention.
+// Rounding adds to the keys' variance, and so would add to the weight of every compressed page at the cost of the
+// exact ones. Each channel is first drawn towards its mean by as much.
 float seal_keys(const uint16_t* keys, int dim, int tokens, Format format, uint8_t* codes, uint8_t* to) {
-  float top = float((1 << format.key_bits) - 1), steps[MAX_DIM];
+  float top = float((1 << format.key_bits) - 1), steps[MAX_DIM], gains[MAX_DIM], middles[MAX_DIM];
   auto* centres = (uint16_t*)to;
   int size = format.tokens;
   for (int c = 0; c < dim; c++) {
     auto [low, high] = bounds_of(keys + c * size, tokens);
-    centres[c] = to_half((low + high) / 2);
-    float centre = splat_half(centres + c)[0];
-    steps[c] = 2 * (high - centre > centre - low ? high - centre : centre - low) / top;
+    float half = (low + high) / 2, step = (high - low) / top;
+    Floats sums = {}, squares = {};
+    for (int t = 0; t < tokens; t += LANES) {
+      Floats x = lane_numbers() < float(tokens - t) ? load_halves(keys + c * size + t) - half : Floats{};
+      sums += x, squares += x * x;
+    }
+    float offset = sum(sums) / tokens, variance = sum(squares) / tokens - offset * offset + 1e-30f, mean = half + offset;
+    gains[c] = __builtin_sqrtf(variance / (variance + step * step / 12));
+    centres[c] = to_half(mean - offset * gains[c]);
+    float middle = middles[c] = mean + (splat_half(centres + c)[0] - mean) / gains[c];  // what the centre stands for
+    steps[c] = 2 * gains[c] * (high - middle > middle - low ? high - middle : middle - low) / top;
   }
   float unit = round_steps(steps, dim, to + 2 * dim);
-  for (int c = 0; c < dim; c++) encode_line(keys + c * size, size, splat_half(centres + c)[0], steps[c], top, c, codes);
+  for (int c = 0; c < dim; c++) encode_line(keys + c * size, size, middles[c], steps[c] / gains[c], top, c, codes);
   pack(codes, dim * size, format.key_bits, to + 3 * dim);
   return unit;
 }
 
-// Each token tries a few steps, from one that spans it to one that clips its extremes, and keeps the closest.
+// Each token tries a few steps, from one that spans it to one that clips its extremes, and keeps the closest in
+// direction. Its length along itself is then kept: a shortfall in every value would not average out as noise does.
 float seal_values(const uint16_t* values, int dim, Format format, uint8_t* codes, uint8_t* to) {
   constexpr int TRIES = 6;
-  float top = float((1 << format.value_bits) - 1), steps[MAX_TOKENS];
+  float top = float((1 << format.value_bits) - 1), steps[MAX_TOKENS], gains[MAX_TOKENS];
   for (int t = 0; t < format.tokens; t++) {
     const uint16_t* x = values + t * dim;
-    Floats extent = splat(1e-12f);
-    for (int c = 0; c < dim; c += LANES) extent = larger(extent, magnitude(load_halves(x + c)));
-    float span = 2 * largest(extent), best = 0;
+    Floats extent = splat(1e-12f), squares = splat(1e-26f);
+    for (int c = 0; c < dim; c += LANES) {
+      Floats exact = load_halves(x + c);
+      extent = larger(extent, magnitude(exact)), squares += exact * exact;
+    }
+    float span = 2 * largest(extent), length = sum(squares), best = 0;
     for (int i = 0; i < TRIES; i++) {
       float step = span / (top + 0.5f * i);
-      Floats squares = {};
+      Floats errors = {}, along = {};
       for (int c = 0; c < dim; c += LANES) {
         Floats exact = load_halves(x + c), error = (to_floats(code_of(exact, 1 / step, top)) - top / 2) * step - exact;
-        squares += error * error;
+        errors += error * error, along += error * exact;
       }
-      float error = sum(squares);
-      if (i == 0 || error < best) best = error, steps[t] = step;
+      float excess = sum(along) / length, gain = 1 / (1 + excess), error = (sum(errors) / length - excess * excess) * gain * gain;
+      if (i == 0 || error < best) best = error, steps[t] = step * gain, gains[t] = gain;
     }
   }
   float unit = round_steps(steps, format.tokens, to);
-  for (int t = 0; t < format.tokens; t++) encode_line(values + t * dim, dim, 0, steps[t], top, t, codes);
+  for (int t = 0; t < format.tokens; t++) encode_line(values + t * dim, dim, 0, steps[t] / gains[t], top, t, codes);
   pack(codes, dim * format.tokens, format.value_bits, to + format.tokens);
   return unit;
 }
@@ -223,34 +259,39 @@ void measure(const uint8_t* exact, int dim, int tokens, Spread* spreads) {
   spreads[1] = spread_of(keys + size * dim, tokens, dim, dim);
 }
 
-// One side of a page, as numbers[line][lane]. Values have no centres.
-void decode_side(const uint8_t* side, int bits, float unit, int lines, int lanes, bool centred, float* numbers) {
-  int count = lines * lanes;
-  if (bits == EXACT) {
-    for (int i = 0; i < count; i += LANES) store(numbers + i, load_halves(side + 2 * i));
-    return;
-  }
-  alignas(64) uint8_t codes[2 * MAX_TOKENS * MAX_DIM];
-  const uint8_t* steps = side + (centred ? 2 * lines : 0);
-  unpack(steps + lines, count, bits, codes);
+// Unpacked codes as numbers[line][lane].
+void decode_codes(const uint8_t* codes, bool split, int bits, const float* centres, const float* steps, int lines, int lanes,
+                  float* numbers) {
   for (int line = 0; line < lines; line++) {
-    Floats centre = centred ? splat_half(side + 2 * line) : Floats{};
     for (int lane = 0; lane < lanes; lane += LANES) {
       const uint8_t* at = codes + (line / 4 * lanes + lane) * 4;
-      Words four = bits == 8 ? load<Words>(at) | load<Words>(at + count) << 4 : load<Words>(at);
+      Words four = split ? load<Words>(at) | load<Words>(at + lines * lanes) << 4 : load<Words>(at);
       Floats offsets = to_floats((Ints)(four >> line % 4 * 8 & 255)) - float((1 << bits) - 1) / 2;
-      store(numbers + line * lanes + lane, centre + offsets * (steps[line] * unit));
+      store(numbers + line * lanes + lane, offsets * steps[line] + (centres ? centres[line] : 0));
     }
   }
 }
 
 void decode(const uint8_t* page, int dim, float* keys, float* values) {
+  alignas(64) uint8_t codes[2 * MAX_TOKENS * MAX_DIM];
+  float centres[MAX_DIM], steps[MAX_DIM];
   auto header = load<PageHeader>(page);
-  int size = header.format.tokens;
-  decode_side(page + KEYS_AT, header.format.key_bits, header.key_unit, dim, size, true, values);  // by channel, for now
-  for (int t = 0; t < size; t++) {
-    for (int c = 0; c < dim; c++) keys[t * dim + c] = values[c * size + t];
+  auto [key_bits, value_bits, size] = header.format;
+  float* by_channel = values;  // which are written later
+  if (key_bits == EXACT) {
+    widen_halves(page + KEYS_AT, size * dim, by_channel);
+  } else {
+    open_keys(page + KEYS_AT, header, dim, centres, steps, codes);
+    decode_codes(codes, is_split(key_bits, true), key_bits, centres, steps, dim, size, by_channel);
   }
-  decode_side(page + values_at(header.format, dim), header.format.value_bits, header.value_unit, size, dim, false, values);
+  for (int t = 0; t < size; t++) {
+    for (int c = 0; c < dim; c++) keys[t * dim + c] = by_channel[c * size + t];
+  }
+  if (value_bits == EXACT) {
+    widen_halves(page + values_at(header.format, dim), size * dim, values);
+  } else {
+    open_values(page + values_at(header.format, dim), header, dim, steps, codes);
+    decode_codes(codes, is_split(value_bits, false), value_bits, nullptr, steps, size, dim, values);
+  }
   for (int t = 0; t < size; t++) rotate(values + t * dim, dim);
 }

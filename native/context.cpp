@@ -59,6 +59,13 @@ Sheet::Sheet(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<voi
   starts_.push_back(uint32_t(at));
 }
 
+bool Sheet::is_exact() const {
+  for (int i = 0; i < shape.pages(); i++) {
+    if (format(0, i).key_bits != EXACT || format(0, i).value_bits != EXACT) return false;
+  }
+  return true;
+}
+
 std::shared_ptr<Sheet> Sheet::compacted() const {
   size_t size = 0, at = 0;
   for (int i = 0; i < shape.pages(); i++) size += page_bytes(format(0, i), shape.dim);
@@ -89,6 +96,13 @@ void Context::attach(std::shared_ptr<Sheet> sheet, int tokens, int shift) {
   length += tokens;
 }
 
+void Context::adopt(std::shared_ptr<Sheet> exact, int tokens) {
+  require(exact && exact->is_exact(), "only an exact sheet can be sealed");
+  attach(std::move(exact), tokens, 0);
+  std::swap(slots.back().exact, slots.back().sealed);
+  close();
+}
+
 void Context::prepare_seal(Slot& slot) {
   Format format = policy.selector ? exact_format(page_tokens()) : policy.format;
   bool stays = &slot - slots.data() < policy.first ||
@@ -104,7 +118,7 @@ void Context::seal(const Slot& slot, int layer, int head) {
   if (policy.selector) {
     Spread spreads[2];
     kernels.measure(exact, shape.dim, slot.tokens, spreads);
-    float position = std::log2(1 + float(slot.start) / page_tokens());
+    float position = std::log2(1 + float(std::min(slot.start, FARTHEST)) / 64);
     format.key_bits = policy.selector->choose(layer * shape.heads + head, 0, position, spreads[0]);
     format.value_bits = policy.selector->choose(layer * shape.heads + head, 1, position, spreads[1]);
   }

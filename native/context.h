@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <tuple>
 #include <vector>
 
 #include "policy.h"
@@ -42,6 +43,7 @@ class Sheet {
   uint8_t* page(int layer, int head) const { return bytes_ + starts_[layer * shape.heads + head]; }
   size_t page_size(int layer, int head) const { return page(layer, head + 1) - page(layer, head); }
   Format format(int layer, int head) const { return *reinterpret_cast<const Format*>(page(layer, head)); }
+  bool is_exact() const;
   const uint8_t* bytes() const { return bytes_; }
   size_t size() const { return starts_.back(); }
 
@@ -72,6 +74,8 @@ class Context {
 
   // Closes the live tail and adds a stored sheet, of which `tokens` count.
   void attach(std::shared_ptr<Sheet> sheet, int tokens, int shift);
+  // Adds an exact sheet that was written elsewhere, and closes it.
+  void adopt(std::shared_ptr<Sheet> exact, int tokens);
   // Seals the last sheet although it is short. The next token starts a new one.
   void close();
   // Takes back the last tokens of the latest decoding run, as if they had never been written.
@@ -94,6 +98,7 @@ class Context {
   // While `listening`, each run leaves its queries here, times the attention's scale: [layer][token][head][channel].
   bool listening = false;
   std::vector<float> queries;
+  std::vector<std::tuple<float, int>> variants;  // and each layer's soft cap and window
 
  private:
   void prepare_seal(Slot& slot);

@@ -11,6 +11,7 @@ INLINE int most(int a, int b) { return a > b ? a : b; }
 
 #include "codec.inc"
 #include "attend.inc"
+#include "read.inc"
 
 #if defined(BYHEART_AVX512) || defined(BYHEART_AVX2)
 #include "multiply.inc"
@@ -22,13 +23,13 @@ INLINE int most(int a, int b) { return a > b ? a : b; }
 }  // namespace
 
 #if defined(BYHEART_AVX512)
-const Kernels avx512_kernels = {"avx512", append, seal, measure, decode, attend, rotate, PRODUCTS};
+const Kernels avx512_kernels = {"avx512", append, seal, measure, decode, attend, read, rotate, PRODUCTS};
 #elif defined(BYHEART_AVX2)
-const Kernels avx2_kernels = {"avx2", append, seal, measure, decode, attend, rotate, PRODUCTS};
+const Kernels avx2_kernels = {"avx2", append, seal, measure, decode, attend, read, rotate, PRODUCTS};
 #elif defined(BYHEART_NEON)
-const Kernels neon_kernels = {"neon", append, seal, measure, decode, attend, rotate, PRODUCTS};
+const Kernels neon_kernels = {"neon", append, seal, measure, decode, attend, read, rotate, PRODUCTS};
 #else
-const Kernels portable_kernels = {"portable", append, seal, measure, decode, attend, rotate, PRODUCTS};
+const Kernels portable_kernels = {"portable", append, seal, measure, decode, attend, read, rotate, PRODUCTS};
 #endif
 
 }  // namespace byheart

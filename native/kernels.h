@@ -5,9 +5,10 @@
 
 namespace byheart {
 
-constexpr int TILE_ROWS = 24;
+constexpr int TILE_ROWS = 32;
 
 // Query heads that pass over the same pages together, each with its running softmax.
+// The arrays are laid out for `attend`. For `read`, each has the row as its last index: [dim][row], or just [row].
 struct alignas(64) Tile {
   float queries[TILE_ROWS * MAX_DIM];  // [row][dim], scaled so that scores are powers of two
   float outputs[TILE_ROWS * MAX_DIM];  // [row][dim], to be lowered by `lifts` and divided by `totals`
@@ -33,7 +34,7 @@ struct Spread {
   float outliers;  // log2 of how many times wider than that the widest line is
 };
 
-constexpr int FEW_TOKENS = 4;
+constexpr int FEW_TOKENS = 8;
 constexpr int PANEL_ROWS = 24;
 
 // outputs[tokens][rows] = inputs[tokens][columns] times the transpose of Q8_0 weights[rows][columns]
@@ -57,6 +58,8 @@ struct Kernels {
   void (*decode)(const uint8_t* page, int dim, float* keys, float* values);
   // Takes rows [first, end) of a tile over a page, and meanwhile fetches `next`. False if all of them skipped it.
   bool (*attend)(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcoming next);
+  // The same for all `rows` of a tile, of which some may see nothing. It is faster for many, and has no shortlist.
+  void (*read)(Tile& tile, int rows, int dim, const uint8_t* page, Upcoming next);
   // The Hadamard rotation of values, which is its own inverse.
   void (*rotate)(float* x, int dim);
 

@@ -25,22 +25,19 @@ INLINE float round_inputs(const float* x, int count, float range, int16_t* to) {
 
 // A few tokens: the weights stream through once, with the columns along the vector.
 template <int Tokens>
-void multiply_few(const Product& p, int first_row, int end_row, uint8_t* scratch) {
-  auto* inputs = (int16_t*)scratch;  // [Tokens][columns]
-  float steps[Tokens];
-  for (int t = 0; t < Tokens; t++) {
-    steps[t] = round_inputs(p.inputs + t * p.input_stride, p.columns, 32767, inputs + t * p.columns);
-  }
+void multiply_rows(const Product& p, int first_row, int end_row, int token, const int16_t* rounded, const float* steps) {
+  const int16_t* inputs = rounded + token * p.columns;
   const int8_t* block = p.weights + size_t(first_row) * (p.columns / BLOCK) * BLOCK_BYTES;
   for (int row = first_row; row < end_row; row++) {
     Floats totals[Tokens][2] = {};
-    auto add_block = [&](int column, int half) __attribute__((always_inline)) {
+    auto add_block = [&](int column, int half) ALWAYS {
       Floats scale = splat_half(block);
+      Ints weights[BLOCK / 2 / LANES];
+      UNROLL for (int i = 0; i < BLOCK / 2 / LANES; i++) pin(weights[i] = load_shorts(block + 2 + 2 * LANES * i));
       UNROLL for (int t = 0; t < Tokens; t++) {
-        Ints products = {};
-        UNROLL for (int i = 0; i < BLOCK; i += 2 * LANES) {
-          products = add_pairs(products, load_shorts(block + 2 + i), load<Ints>(inputs + t * p.columns + column + i));
-        }
+        const int16_t* input = inputs + t * p.columns + column;
+        Ints products = multiply_pairs(weights[0], load<Ints>(input));
+        if constexpr (BLOCK > 2 * LANES) products += multiply_pairs(weights[1], load<Ints>(input + 2 * LANES));
         totals[t][half] += to_floats(products) * scale;
       }
       block += BLOCK_BYTES;
@@ -52,16 +49,26 @@ void multiply_few(const Product& p, int first_row, int end_row, uint8_t* scratch
       add_block(column + BLOCK, 1);
     }
     if (column < p.columns) add_block(column, 0);
-    UNROLL for (int t = 0; t < Tokens; t++) p.outputs[t * p.rows + row] = sum(totals[t][0] + totals[t][1]) * steps[t];
+    UNROLL for (int t = 0; t < Tokens; t++) {
+      p.outputs[size_t(token + t) * p.rows + row] = sum(totals[t][0] + totals[t][1]) * steps[token + t];
+    }
   }
 }
 
 void multiply_few(const Product& p, int first_row, int end_row, uint8_t* scratch) {
-  switch (p.tokens) {
-    case 1: return multiply_few<1>(p, first_row, end_row, scratch);
-    case 2: return multiply_few<2>(p, first_row, end_row, scratch);
-    case 3: return multiply_few<3>(p, first_row, end_row, scratch);
-    default: return multiply_few<FEW_TOKENS>(p, first_row, end_row, scratch);
+  constexpr int AT_ONCE = WIDTH == 64 ? 8 : 4;  // tokens whose sums fit the registers
+  constexpr decltype(&multiply_rows<1>) BY_COUNT[] = {multiply_rows<1>, multiply_rows<2>, multiply_rows<3>, multiply_rows<4>,
+                                                      multiply_rows<5>, multiply_rows<6>, multiply_rows<7>, multiply_rows<8>};
+  auto* inputs = (int16_t*)scratch;  // [token][column]
+  float steps[FEW_TOKENS];
+  for (int t = 0; t < p.tokens; t++) {
+    steps[t] = round_inputs(p.inputs + t * p.input_stride, p.columns, 32767, inputs + t * p.columns);
+  }
+  int rows = p.tokens > AT_ONCE ? 2 : end_row - first_row;  // a second pass finds its weights in the cache
+  for (int row = first_row; row < end_row; row += rows) {
+    for (int t = 0; t < p.tokens; t += AT_ONCE) {
+      BY_COUNT[least(AT_ONCE, p.tokens - t) - 1](p, row, least(row + rows, end_row), t, inputs, steps);
+    }
   }
 }
 
@@ -92,30 +99,43 @@ void pack_inputs(const Product& p, int thread, int threads, uint8_t* packed) {
   }
 }
 
-// Brings one row's blocks in a chunk to a common step, and returns it.
-INLINE float widen_weights(const int8_t* blocks, int count, int16_t* to) {
-  uint16_t halves[LANES] = {};
-  UNROLL for (int b = 0; b < CHUNK / BLOCK; b++) halves[b] = load<uint16_t>(blocks + least(b, count - 1) * BLOCK_BYTES);
-  Floats scales = load_halves(halves);
-  float top = largest(larger(magnitude(scales), splat(1e-30f)));
-  // scale_shorts(byte << 4, factor) is byte * factor / 2048, and a byte reaches -128.
-  constexpr float FACTOR = WEIGHT_RANGE * 16;
-  Words factors = (Words)nearest(scales * (FACTOR / top));
-  uint32_t doubled[LANES];
-  store(doubled, (factors & 0xffff) | factors << 16);
-  for (int b = 0; b < count; b++) {
-    UNROLL for (int i = 0; i < BLOCK; i += 2 * LANES) {
-      Ints shifted = (Ints)((Ushorts)load_shorts(blocks + b * BLOCK_BYTES + 2 + i) << 4);
-      store(to + b * BLOCK + i, scale_shorts(shifted, splat4(doubled + b)));
-    }
-  }
-  return top * (2048 / FACTOR);
-}
+constexpr int PANEL_LANES = (PANEL_ROWS + LANES - 1) / LANES * LANES;
 
 struct Panel {
   int16_t weights[PANEL_ROWS][CHUNK];
-  float steps[PANEL_ROWS];
+  float steps[PANEL_LANES];
 };
+
+// Brings each row's `count` blocks to a common step. Rows past the last repeat it.
+INLINE void widen_weights(const int8_t* first, size_t row_bytes, int rows, int count, Panel& panel) {
+  constexpr int BLOCKS = CHUNK / BLOCK;
+  // scale_shorts(byte << 4, factor) is byte * factor / 2048, and a byte reaches -128.
+  constexpr float FACTOR = WEIGHT_RANGE * 16;
+  alignas(64) uint16_t halves[BLOCKS][PANEL_LANES] = {};
+  alignas(64) uint32_t doubled[BLOCKS][PANEL_LANES];
+  for (int r = 0; r < PANEL_ROWS; r++) {
+    const int8_t* blocks = first + least(r, rows - 1) * row_bytes;
+    UNROLL for (int b = 0; b < count; b++) halves[b][r] = load<uint16_t>(blocks + b * BLOCK_BYTES);
+  }
+  for (int r = 0; r < PANEL_LANES; r += LANES) {
+    Floats top = splat(1e-30f);
+    UNROLL for (int b = 0; b < BLOCKS; b++) top = larger(top, magnitude(load_halves(halves[b] + r)));
+    store(panel.steps + r, top * (2048 / FACTOR));
+    UNROLL for (int b = 0; b < BLOCKS; b++) {
+      Words factors = (Words)nearest(load_halves(halves[b] + r) * (FACTOR / top));
+      store(doubled[b] + r, (factors & 0xffff) | factors << 16);
+    }
+  }
+  for (int r = 0; r < PANEL_ROWS; r++) {
+    const int8_t* blocks = first + least(r, rows - 1) * row_bytes;
+    UNROLL for (int b = 0; b < count; b++) {
+      UNROLL for (int i = 0; i < BLOCK; i += 2 * LANES) {
+        Ints shifted = (Ints)((Ushorts)load_shorts(blocks + b * BLOCK_BYTES + 2 + i) << 4);
+        store(panel.weights[r] + b * BLOCK + i, scale_shorts(shifted, splat4(doubled[b] + r)));
+      }
+    }
+  }
+}
 
 // sums[row][token] += the chunk's products, for one tile of tokens.
 template <int Vectors>
@@ -158,10 +178,9 @@ void multiply_panel(const Product& p, int first_row, int next_row, const uint8_t
   alignas(64) Panel panel;
   for (int column = 0; column < p.columns; column += CHUNK) {
     int columns = least(CHUNK, p.columns - column);
-    for (int r = 0; r < PANEL_ROWS; r++) {
-      const int8_t* blocks = p.weights + (first_row + least(r, rows - 1)) * row_bytes + column / BLOCK * BLOCK_BYTES;
-      panel.steps[r] = widen_weights(blocks, columns / BLOCK, panel.weights[r]);
-    }
+    const int8_t* first = p.weights + first_row * row_bytes + column / BLOCK * BLOCK_BYTES;
+    if (columns == CHUNK) widen_weights(first, row_bytes, rows, CHUNK / BLOCK, panel);  // unrolled whole
+    else widen_weights(first, row_bytes, rows, columns / BLOCK, panel);
     // Fetch the next panel from memory evenly over this one's arithmetic.
     int lines = PANEL_ROWS * (columns / BLOCK) * BLOCK_BYTES / 64 / tiles + 1;
     for (int t = 0; t < tiles; t++, tile++) {

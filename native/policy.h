@@ -9,7 +9,8 @@
 namespace byheart {
 
 constexpr int WIDTHS = 8;    // 2 to 8 bits, then exact
-constexpr int FEATURES = 3;  // log2 of the page's number from 1, then its Spread
+constexpr int FEATURES = 3;  // log2(1 + position / 64), then the page's Spread
+constexpr int FARTHEST = 448;  // later positions count as this one, so that a long text takes no more bits than a short one
 
 // A linear softmax over the widths of each side of a page. The likeliest is taken.
 struct Selector {

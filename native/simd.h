@@ -17,7 +17,8 @@
 #include <arm_neon.h>
 #endif
 
-#define INLINE inline __attribute__((always_inline))
+#define ALWAYS __attribute__((always_inline))
+#define INLINE inline ALWAYS
 #define UNROLL _Pragma("GCC unroll 16")
 
 namespace {
@@ -80,6 +81,7 @@ INLINE Ints dot4(Ints sum, Ints u8, Ints s8) {
 INLINE Ints add_pairs(Ints sum, Ints a, Ints b) {
   return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
 }
+INLINE Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
 INLINE Ints load_shorts(const int8_t* from) { return (Ints)_mm512_cvtepi8_epi16(load<__m256i>(from)); }
 INLINE Ints scale_shorts(Ints a, Ints b) { return (Ints)_mm512_mulhrs_epi16((__m512i)a, (__m512i)b); }
 #ifdef BYHEART_EMULATE
@@ -99,7 +101,8 @@ INLINE void store_bytes(uint8_t* to, const Ints* x) {
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Ushorts dot2(Ints u8, Ints s8) { return (Ushorts)_mm256_maddubs_epi16((__m256i)u8, (__m256i)s8); }
-INLINE Ints add_pairs(Ints sum, Ints a, Ints b) { return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+INLINE Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+INLINE Ints add_pairs(Ints sum, Ints a, Ints b) { return sum + multiply_pairs(a, b); }
 INLINE Ints load_shorts(const int8_t* from) { return (Ints)_mm256_cvtepi8_epi16(load<__m128i>(from)); }
 INLINE Ints scale_shorts(Ints a, Ints b) { return (Ints)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b); }
 INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }

@@ -27,6 +27,12 @@ def driver(target, program_of):
     driver.stop()
 
 
+@pytest.fixture(params=["reading", "decoding"])
+def either(driver, request):
+    """Few rows take another kernel when they are decoded."""
+    driver.decoding = request.param == "decoding"
+
+
 @pytest.fixture
 def random():
     return np.random.default_rng(0)

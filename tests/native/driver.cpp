@@ -65,8 +65,10 @@ void use() {
 void create() {
   int id = number();
   Shape shape{number(), number(), number()};
-  Format format{uint8_t(number()), uint8_t(number())};
-  contexts[id] = std::make_unique<Context>(shape, format, *kernels);
+  Policy policy{{uint8_t(number()), uint8_t(number()), uint8_t(number())}, number(), number(), array<float>()[0], nullptr};
+  Selector selector{array<float>(), array<float>()};
+  if (!selector.biases.empty()) policy.selector = std::make_shared<Selector>(selector);
+  contexts[id] = std::make_unique<Context>(shape, policy, *kernels);
 }
 
 void attach() {
@@ -76,18 +78,32 @@ void attach() {
   context.attach(std::make_shared<Sheet>(context.shape, bytes->data(), bytes->size(), bytes), tokens, shift);
 }
 
+void retract() {
+  Context& context = *contexts.at(number());
+  context.retract(number());
+}
+
 std::string sealed() {
   Context& context = *contexts.at(number());
   const Sheet* sheet = context.slots.at(number()).sealed.get();
   return sheet ? std::string((const char*)sheet->bytes(), sheet->size()) : "";
 }
 
+// The first page of a sheet.
+std::string decode() {
+  Context& context = *contexts.at(number());
+  size_t count = context.page_tokens() * context.shape.dim;
+  auto keys = blank(count), values = blank(count);
+  kernels->decode(context.slots.at(number()).sealed->page(0, 0), context.shape.dim, keys.data(), values.data());
+  return bytes_of(keys) + bytes_of(values);
+}
+
 // Arrays are [layer][token][head][dim].
 std::string attend() {
-  int group = number(), threads = number(), split = number(), tokens = 0;
+  int group = number(), threads = number(), split = number(), window = number(), tokens = 0;
   std::vector<Run> runs(number());
-  for (Run& run : runs) run = {contexts.at(number()).get(), number(), number()}, tokens += run.tokens;
-  float scale = array<float>()[0];
+  for (Run& run : runs) run = {contexts.at(number()).get(), number(), number() != 0}, tokens += run.tokens;
+  float scale = array<float>()[0], cap = array<float>()[0];
   Rope rope{array<double>(), split != 0};
   auto queries = array<float>(), outputs = blank(queries.size());
   auto keys = array<uint16_t>(), values = array<uint16_t>();
@@ -98,7 +114,7 @@ std::string attend() {
     size_t at = index * tokens * width;
     Layer layer{index, scale, &rope, {(const char*)&queries[at * group], 4 * width * group, 4 * dim},
                 {(const char*)&keys[at], 2 * width, 2 * dim}, {(const char*)&values[at], 2 * width, 2 * dim},
-                &outputs[at * group]};
+                &outputs[at * group], cap, window};
     together(threads, [&](int thread) { batch->attend(layer, thread, threads); });
   }
   batch->end();
@@ -118,6 +134,7 @@ std::string multiply() {
 std::string serve(const std::string& request) {
   if (request == "sets") return sets();
   if (request == "sealed") return sealed();
+  if (request == "decode") return decode();
   if (request == "attend") return attend();
   if (request == "multiply") return multiply();
   if (request == "finite") return contexts.at(number())->finite ? "yes" : "";
@@ -125,6 +142,7 @@ std::string serve(const std::string& request) {
   else if (request == "create") create();
   else if (request == "attach") attach();
   else if (request == "close") contexts.at(number())->close();
+  else if (request == "retract") retract();
   else abort();
   return "";
 }

@@ -17,6 +17,7 @@ class RefusedError(Exception):
 class Driver:
     def __init__(self, command):
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.decoding = False  # for runs that do not say
         self.sets = self.ask("sets").decode().split()
 
     def ask(self, request, *arguments):
@@ -42,9 +43,11 @@ class Driver:
 class Context:
     _ids = itertools.count()
 
-    def __init__(self, driver, shape, bits=(5, 4)):
+    def __init__(self, driver, shape, bits=(5, 4), size=TOKENS, first=1, recent=0, shortlist=0, selector=((), ())):
         self.driver, self.shape, self.id, self.spans = driver, shape, next(self._ids), []
-        driver.ask("create", self.id, *shape, *bits)
+        self.size, self.recent = size, recent
+        floats = (np.array(numbers, "<f4") for numbers in (shortlist, *selector))
+        driver.ask("create", self.id, *shape, *bits, size, first, recent, *floats)
 
     @property
     def finite(self):
@@ -59,7 +62,8 @@ class Context:
         assert not stream.read()
         return pages
 
-    def attach(self, sheet, tokens=TOKENS, shift=0):
+    def attach(self, sheet, tokens=None, shift=0):
+        tokens = self.size if tokens is None else tokens
         self.driver.ask("attach", self.id, tokens, shift, sheet)
         self.spans.append(Span(tokens, shift))
         self.follow()
@@ -74,8 +78,8 @@ class Context:
         """Follows a run that the driver has taken."""
         new = np.stack([keys, reference.rotate(reference.rotate(values).astype("<f2"))]).swapaxes(2, 3)
         for token in range(keys.shape[1]):
-            if not self.spans or self.spans[-1].exact is None or self.spans[-1].tokens == TOKENS:
-                self.spans.append(Span(exact=np.zeros((2, *self.shape[:2], TOKENS, self.shape[2]))))
+            if not self.spans or self.spans[-1].exact is None or self.spans[-1].tokens == self.size:
+                self.spans.append(Span(exact=np.zeros((2, *self.shape[:2], self.size, self.shape[2]))))
             span = self.spans[-1]
             span.exact[..., span.tokens, :] = new[..., token, :]
             span.tokens += 1
@@ -86,7 +90,7 @@ class Context:
         for slot, span in enumerate(self.spans):
             if span.sealed is None and (sheet := self.sealed(slot)):
                 decoded = np.stack([page.decode() for page in self.pages(sheet)], 1)
-                span.sealed = decoded.reshape(2, *self.shape[:2], TOKENS, -1)
+                span.sealed = decoded.reshape(2, *self.shape[:2], self.size, -1)
 
     def trim(self, kept):
         for span in self.spans[: max(0, len(self.spans) - kept)]:
@@ -96,9 +100,10 @@ class Context:
 class Run:
     """New tokens for a context. Its arrays are [layer][token][head][channel], and random until changed."""
 
-    def __init__(self, random, context, tokens, group=1, recent=0):
+    def __init__(self, random, context, tokens, group=1, decoding=None):
         layers, heads, dim = context.shape
-        self.context, self.tokens, self.group, self.recent = context, tokens, group, recent
+        decoding = context.driver.decoding if decoding is None else decoding
+        self.context, self.tokens, self.group, self.decoding = context, tokens, group, decoding
         self.queries = random.standard_normal((layers, tokens, heads * group, dim), np.float32)
         # As in real keys, each channel has its own centre and range.
         centres, ranges = np.sin(np.arange(dim)), 1 + np.cos(np.arange(dim)) / 2
@@ -108,24 +113,26 @@ class Run:
         self.scale = dim**-0.5
 
 
-def attend(*runs, threads=1, rope=None):
+def attend(*runs, threads=1, rope=None, cap=0, window=0):
     """Each run's outputs from one batch."""
     first, rope = runs[0], rope or Rope()
-    listed = [number for run in runs for number in (run.context.id, run.tokens, run.recent)]
+    listed = [number for run in runs for number in (run.context.id, run.tokens, run.decoding)]
     arrays = [np.concatenate([getattr(r, name) for r in runs], 1) for name in ("queries", "keys", "values")]
-    numbers = [first.group, threads, rope.split, len(runs), *listed]
-    reply = first.context.driver.ask("attend", *numbers, np.array(first.scale, "<f4"), rope.frequencies, *arrays)
+    numbers = [first.group, threads, rope.split, window, len(runs), *listed]
+    scales = [np.array(number, "<f4") for number in (first.scale, cap)]
+    reply = first.context.driver.ask("attend", *numbers, *scales, rope.frequencies, *arrays)
     outputs = np.frombuffer(reply, "<f4").reshape(arrays[0].shape)
     return np.split(outputs, np.cumsum([run.tokens for run in runs])[:-1], 1)
 
 
-def check(*runs, tolerance, threads=1, rope=None):
+def check(*runs, tolerance, threads=1, rope=None, cap=0, window=0):
     """Attends, and compares every row with the reference's, relative to that row's length."""
-    results = attend(*runs, threads=threads, rope=rope)
+    results = attend(*runs, threads=threads, rope=rope, cap=cap, window=window)
     for run, outputs in zip(runs, results, strict=True):
         run.context.extend(run.keys, run.values)
-        expected = reference.attend(run.context.spans, run.queries, run.scale, rope or Rope(), run.recent)
-        run.context.trim(1 + run.recent)
+        recent = run.context.recent * run.decoding
+        expected = reference.attend(run.context.spans, run.queries, run.scale, rope or Rope(), recent, cap, window)
+        run.context.trim(1 + recent)
         errors = np.linalg.norm(outputs - expected, axis=-1) / (np.linalg.norm(expected, axis=-1) + 1e-9)
         assert errors.max() < tolerance
         assert run.context.finite

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-TOKENS = 64
+TOKENS = 64  # in a page, unless a test says otherwise
 EXACT = 16
-HEADER = struct.Struct("<BB22xff")
+HEADER = struct.Struct("<BBB21xff")
 Q8_0 = np.dtype([("scale", "<f2"), ("weights", "i1", 32)])
 
 
@@ -21,11 +21,11 @@ def rotate(x):
 def _planes(bits):
     """For each plane: every line of codes, the plane's lowest bit and mask, and where that line is held."""
     low = 0
-    for width in (4, 2, 1):
-        if bits & width:
-            for line in range(8):
-                yield line, low, (1 << width) - 1, low + line % width, line // width * width
-            low += width
+    while low < bits:
+        width = next(width for width in (4, 2, 1) if low + width <= bits)
+        for line in range(8):
+            yield line, low, (1 << width) - 1, low + line % width, line // width * width
+        low += width
 
 
 def pack(codes, bits):
@@ -107,12 +107,12 @@ class Page:
 
     @classmethod
     def read(cls, stream, dim):
-        key_bits, value_bits, key_unit, value_unit = HEADER.unpack(stream.read(HEADER.size))
-        keys = Half.read(stream, key_bits, key_unit, dim, TOKENS, True)
-        return cls(keys, Half.read(stream, value_bits, value_unit, TOKENS, dim, False))
+        key_bits, value_bits, size, key_unit, value_unit = HEADER.unpack(stream.read(HEADER.size))
+        keys = Half.read(stream, key_bits, key_unit, dim, size, True)
+        return cls(keys, Half.read(stream, value_bits, value_unit, size, dim, False))
 
     def __bytes__(self):
-        header = HEADER.pack(self.keys.bits, self.values.bits, self.keys.unit, self.values.unit)
+        header = HEADER.pack(self.keys.bits, self.values.bits, len(self.values.codes), self.keys.unit, self.values.unit)
         return header + bytes(self.keys) + bytes(self.values)
 
     def decode(self):
@@ -144,7 +144,7 @@ class Span:
     sealed: np.ndarray | None = None
 
 
-def attend(spans, queries, scale, rope, recent):
+def attend(spans, queries, scale, rope, recent, cap=0, window=0):
     """The outputs of the context's last tokens, whose queries are [layer][token][query head][channel]."""
     layers, count, _, dim = queries.shape
     places = [(own, token) for own, span in enumerate(spans) for token in range(span.tokens)][-count:]
@@ -152,15 +152,17 @@ def attend(spans, queries, scale, rope, recent):
     for own in dict(places):
         parts = []
         for index, span in enumerate(spans[: own + 1]):
-            exact = span.exact is not None and (index == 0 or index >= own - recent)
+            exact = span.exact is not None and index >= own - recent
             keys, values = (span.exact if exact else span.sealed)[..., : span.tokens, :]
             parts.append([rope.move(keys, span.shift), values])
         keys, values = (np.concatenate(side, 2)[:, :, None] for side in zip(*parts, strict=True))
         rows = [row for row, place in enumerate(places) if place[0] == own]
         grouped = queries[:, rows].swapaxes(1, 2).reshape(layers, keys.shape[1], -1, len(rows), dim)
         scores = grouped @ keys.swapaxes(-1, -2) * scale
+        scores = cap * np.tanh(scores / cap) if cap else scores
         positions = np.arange(keys.shape[-2])
-        scores[..., positions > positions[-len(rows) :, None]] = -np.inf
+        ages = positions[-len(rows) :, None] - positions
+        scores[..., (ages < 0) | (ages >= (window or np.inf))] = -np.inf
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         mixed = weights / weights.sum(-1, keepdims=True) @ values
         outputs.append(mixed.reshape(layers, -1, len(rows), dim).swapaxes(1, 2))

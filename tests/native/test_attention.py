@@ -8,18 +8,19 @@ from tests.native.reference import EXACT, TOKENS, Half, Page, Rope
 
 # The worst row's relative error. On compressed pages, queries and softmax weights are rounded to bytes.
 FLOAT, ROUNDED = 6e-4, 0.03
-WIDTHS = (2, 3, 4, 5, 6, 7, EXACT)
+WIDTHS = (2, 3, 4, 5, 6, 7, 8, EXACT)
+pytestmark = pytest.mark.usefixtures("either")
 
 
 def sheet_of(random, context, bits=(5, 4)):
-    """A sheet that the reference encoded. All its 64 tokens are real, so any that escapes a mask shows."""
-    run = Run(random, context, TOKENS)
-    keys, values = (x.swapaxes(1, 2).reshape(-1, TOKENS, context.shape[2]) for x in (run.keys, run.values))
+    """A sheet that the reference encoded. All its tokens are real, so any that escapes a mask shows."""
+    run = Run(random, context, context.size)
+    keys, values = (x.swapaxes(1, 2).reshape(-1, context.size, context.shape[2]) for x in (run.keys, run.values))
     return b"".join(bytes(Page.encode(*pair, bits)) for pair in zip(keys, values, strict=True))
 
 
-def filled(driver, random, shape, sheets, bits=(5, 4)):
-    context = Context(driver, shape, bits)
+def filled(driver, random, shape, sheets, bits=(5, 4), **policy):
+    context = Context(driver, shape, bits, **policy)
     for _ in range(sheets):
         context.attach(sheet_of(random, context, bits))
     return context
@@ -53,16 +54,16 @@ def test_widths_mix_within_a_context_and_a_sheet(driver, random):
 @pytest.mark.parametrize("recent", [0, 1, 3])
 def test_runs_cross_pages(driver, random, recent):
     """With two bits, a sheet that is seen sealed when it should be exact, or the reverse, is far off."""
-    context = Context(driver, (1, 1, 32), (2, 2))
+    context = Context(driver, (1, 1, 32), (2, 2), recent=recent)
     for tokens in (1, 62, 1, 1, 140, 51, 1, 70):
         near = len(context.spans) + tokens // TOKENS < 2 + recent
-        check(Run(random, context, tokens, recent=recent), tolerance=FLOAT if near else ROUNDED, threads=2)
+        check(Run(random, context, tokens, decoding=True), tolerance=FLOAT if near else ROUNDED, threads=2)
 
 
 def test_a_sheet_whose_original_is_gone_is_seen_sealed(driver, random):
-    context = Context(driver, (1, 1, 32), (2, 2))
-    check(Run(random, context, 200), tolerance=ROUNDED)
-    check(Run(random, context, 2, recent=5), tolerance=ROUNDED)
+    context = Context(driver, (1, 1, 32), (2, 2), recent=5)
+    check(Run(random, context, 200, decoding=False), tolerance=ROUNDED)
+    check(Run(random, context, 2, decoding=True), tolerance=ROUNDED)
 
 
 @pytest.mark.parametrize(("bits", "tolerance"), [((5, 4), ROUNDED), ((EXACT, EXACT), FLOAT)])

@@ -28,22 +28,26 @@ def seal(run):
 def check_codec(run):
     page, keys, values = seal(run), run.keys[0, :, 0].astype(float), run.values[0, :, 0]
     whole = Page.encode(keys, values, (page.keys.bits, page.values.bits))
-    # Keys: within half a step, and the step is no wider than their range needs.
-    assert (abs(page.keys.decode()[:, : run.tokens] - keys.T) <= 0.501 * page.keys.steps).all()
-    assert (page.keys.steps <= whole.keys.steps + 1.01 * whole.keys.unit).all()
-    # Values: the nearest code, which may be a clipped one, and on the whole no worse than not clipping.
-    turned, steps = rotate(values), page.values.steps[: run.tokens]
-    reach = steps * (2**page.values.bits - 1) / 2
+    # Keys: within half a step of being drawn towards their mean, and the step is no wider than their range needs.
+    rounding = (np.ptp(keys, axis=0) / (2**page.keys.bits - 1)) ** 2 / 12
+    drawn = keys.mean(0) + (keys - keys.mean(0)) * np.sqrt((keys.var(0) + 1e-30) / (keys.var(0) + 1e-30 + rounding))
+    assert (abs(page.keys.decode()[:, : run.tokens] - drawn.T) <= 0.501 * page.keys.steps).all()
+    centre_places = 2 * np.spacing(abs(page.keys.centres))[:, None].astype(float) / (2**page.keys.bits - 1)
+    assert (page.keys.steps <= whole.keys.steps + 1.01 * whole.keys.unit + centre_places).all()
+    # Values: codes keep their order, and on the whole they are no worse than not clipping.
+    turned = rotate(values)
+    ranked = np.take_along_axis(page.values.codes[: run.tokens].astype(int), turned.argsort(1), 1)
+    ties = np.diff(np.sort(turned, 1)) <= abs(turned).max(1, keepdims=True) * 2**-9 + 2**-23
+    assert ((np.diff(ranked) >= 0) | ties).all()
     decoded, half_place = page.values.decode()[: run.tokens], abs(turned) * 2**-10 + 2**-24
-    assert (abs(decoded - turned.clip(-reach, reach)) <= 0.501 * steps + half_place).all()
     unclipped = np.linalg.norm(whole.values.decode() - turned)
     assert np.linalg.norm(decoded - turned) <= 1.03 * unclipped + np.linalg.norm(half_place)
 
 
-@pytest.mark.parametrize("bits", range(2, 8))
+@pytest.mark.parametrize("bits", range(2, 9))
 def test_error_is_within_a_step(driver, random, bits):
     for dim, tokens in ((32, 64), (64, 37), (96, 1)):
-        run = second_sheet(driver, random, dim, (bits, 9 - bits), tokens)
+        run = second_sheet(driver, random, dim, (bits, 10 - bits), tokens)
         run.keys[..., 3] *= 20
         run.keys[..., 4] += 100  # far from the zeros that follow a short sheet's tokens
         check_codec(run)
@@ -52,6 +56,15 @@ def test_error_is_within_a_step(driver, random, bits):
 def test_head_sizes(driver, random):
     for dim in range(128, 257, 32):
         check_codec(second_sheet(driver, random, dim, (5, 4), 9))
+
+
+def test_keys_keep_their_variance_and_values_their_length(driver, random):
+    run = second_sheet(driver, random, 256, (2, 2))
+    keys, values = run.keys[0, :, 0].astype(float), run.values[0, :, 0].astype(float)
+    ours, plain = seal(run).decode(), Page.encode(keys, values, (2, 2)).decode()
+    assert np.mean(plain[0].var(0) / keys.var(0)) > 1.15
+    assert np.mean(ours[0].var(0) / keys.var(0)) == pytest.approx(1, abs=0.03)
+    assert (ours[1] * values).sum(1) / (values**2).sum(1) == pytest.approx(1, abs=0.02)
 
 
 def test_clipping_values_pays(driver, random):
@@ -125,13 +138,15 @@ def test_damaged_sheets_are_refused(driver, random):
     damaged = [(2 * page)[:size] for size in (0, 31, 32, len(page), len(page) + 31, 2 * len(page) - 1)]
     damaged += [2 * page + b"\0", 3 * page, random.bytes(2 * len(page))]
     for bits in ((0, 4), (1, 8), (8, 1), (9, 0), (5, 255), (4, 4), (16, 16)):
-        damaged += [HEADER.pack(*bits, 1, 1) + body + page, page + HEADER.pack(*bits, 1, 1) + body]
-    damaged += [page + HEADER.pack(5, 4, *units) + body for units in ((np.nan, 1), (1, np.inf))]
+        damaged += [HEADER.pack(*bits, TOKENS, 1, 1) + body + page, page + HEADER.pack(*bits, TOKENS, 1, 1) + body]
+    damaged += [page + HEADER.pack(5, 4, TOKENS, *units) + body for units in ((np.nan, 1), (1, np.inf))]
+    damaged += [HEADER.pack(5, 4, size, 1, 1) + body + page for size in (0, 32, 63, 128, 255)]
+    damaged += [page + bytes(Page.encode(*random.standard_normal((2, 32, 32)), (5, 4)))]
     for sheet in damaged:
         with pytest.raises(RefusedError, match=r"sheet|page"):
             context.attach(sheet)
     for tokens in (-1, 0, 65):
-        with pytest.raises(RefusedError, match="1 to 64"):
+        with pytest.raises(RefusedError, match="at most a page"):
             context.attach(2 * page, tokens)
     context.attach(2 * page)
     check(Run(random, context, 1), tolerance=0.03)
@@ -139,10 +154,10 @@ def test_damaged_sheets_are_refused(driver, random):
 
 def test_noise_behind_a_valid_header_harms_no_other_context(driver, random):
     """The store's checksum finds such damage. The kernel only has to stay within its memory."""
-    for bits, unit in itertools.product(((2, 7), (5, 4), (EXACT, EXACT)), (1, -3e38)):
+    for bits, unit in itertools.product(((2, 7), (8, 8), (5, 4), (EXACT, EXACT)), (1, -3e38)):
         context = Context(driver, (1, 1, 96))
         size = PageFormat(*bits).sheet_bytes(context.shape) - HEADER.size
-        driver.ask("attach", context.id, TOKENS, 0, HEADER.pack(*bits, unit, unit) + random.bytes(size))
+        driver.ask("attach", context.id, TOKENS, 0, HEADER.pack(*bits, TOKENS, unit, unit) + random.bytes(size))
         attend(Run(random, context, 2, group=4))
         check(Run(random, Context(driver, context.shape), 2, group=4), tolerance=6e-4)
 
@@ -151,7 +166,7 @@ def test_unsupported_contexts_are_refused(driver):
     for shape in ((1, 1, 0), (1, 1, 48), (1, 1, 288), (0, 1, 32), (1, -1, 32), (2**16, 2**16, 32)):
         with pytest.raises(RefusedError, match="heads"):
             Context(driver, shape)
-    for bits in ((1, 4), (5, 8), (0, 0)):
+    for bits in ((1, 4), (5, 9), (0, 0)):
         with pytest.raises(RefusedError, match="bits"):
             Context(driver, (1, 1, 32), bits)
 
@@ -159,7 +174,7 @@ def test_unsupported_contexts_are_refused(driver):
 def test_a_refused_batch_changes_no_context(driver, random):
     context, other = Context(driver, (1, 1, 32)), Context(driver, (1, 1, 32))
     run = Run(random, context, 2)
-    for bad in (run, Run(random, other, 0), Run(random, other, 1, recent=-1)):
+    for bad in (run, Run(random, other, 0)):
         with pytest.raises(RefusedError):
             attend(run, bad)
     check(run, tolerance=6e-4)

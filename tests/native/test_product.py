@@ -33,18 +33,18 @@ def check(driver, blocks, inputs, tolerance=2e-3, **options):
 
 def test_token_counts(driver, random):
     blocks = weights_of(random, 25, 96)
-    for tokens in (1, 2, 3, 4, 5, 8, 9, 16, 17, 23, 24, 25, 33, 48, 49, 256, 5):
-        check(driver, blocks, random.standard_normal((tokens, 96)), 2e-4 if tokens < 5 else 3e-3, gap=3)
+    for tokens in (1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 17, 23, 24, 25, 33, 48, 49, 256, 5):
+        check(driver, blocks, random.standard_normal((tokens, 96)), 2e-4 if tokens < 9 else 3e-3, gap=3)
 
 
-@pytest.mark.parametrize("tokens", [1, 4, 7])
+@pytest.mark.parametrize("tokens", [1, 7, 11])
 def test_rows_and_columns_off_the_tiles(driver, random, tokens):
     for rows, columns, threads in ((1, 32, 3), (23, 256, 1), (24, 288, 2), (49, 800, 2), (125, 64, 3)):
         inputs = random.standard_normal((tokens, columns))
         check(driver, weights_of(random, rows, columns), inputs, 3e-3, threads=threads)
 
 
-@pytest.mark.parametrize("tokens", [4, 6])
+@pytest.mark.parametrize("tokens", [6, 10])
 def test_extremes_do_not_overflow(driver, tokens):
     blocks = np.zeros((4, 16), reference.Q8_0)
     blocks["scale"] = np.array([1, -1, 65504, 2**-24])[:, None]
@@ -54,7 +54,7 @@ def test_extremes_do_not_overflow(driver, tokens):
         np.testing.assert_allclose(multiply(driver, blocks, inputs), reference.multiply(blocks, inputs), 3e-4)
 
 
-@pytest.mark.parametrize("tokens", [4, 6])
+@pytest.mark.parametrize("tokens", [6, 10])
 def test_outliers_and_zeros(driver, random, tokens):
     blocks, inputs = weights_of(random, 9, 544), random.standard_normal((tokens, 544))
     blocks["scale"][0], blocks["scale"][1, :8] = 0, 0
@@ -66,6 +66,6 @@ def test_outliers_and_zeros(driver, random, tokens):
 
 def test_threads_and_company_do_not_change_a_result(driver, random):
     blocks, inputs = weights_of(random, 50, 288), random.standard_normal((30, 288))
-    for fewer, more in ((1, 4), (5, 30)):
+    for fewer, more in ((1, 8), (9, 30)):
         alone = multiply(driver, blocks, inputs[:fewer])
         assert np.array_equal(alone, multiply(driver, blocks, inputs[:more], threads=3)[:fewer])

@@ -9,15 +9,17 @@ from typing import Annotated
 import typer
 
 from byheart import __version__
-from byheart.cli import asking, chat, doctor, models, packs, roles, serve, store
+from byheart.cli import asking, calibrate, chat, compare, doctor, learn, memories, models, packs, roles, serve, store
 from byheart.errors import ByheartError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(asking.ask)
 app.command()(packs.read)
+app.command()(learn.learn)
 app.command()(chat.chat)
 app.command()(packs.search)
 app.command()(serve.serve)
+app.command()(calibrate.calibrate)
 app.command()(doctor.traces)
 app.command()(doctor.doctor)
 
@@ -27,7 +29,8 @@ def _help_if_alone(context: typer.Context) -> None:
         print(context.get_help())
 
 
-for name, group in {"packs": packs, "chats": chat, "models": models, "roles": roles, "store": store}.items():
+_GROUPS = {"packs": packs, "memories": memories, "chats": chat, "models": models, "roles": roles, "store": store}
+for name, group in {**_GROUPS, "compare": compare}.items():
     app.add_typer(group.app, name=name, callback=_help_if_alone, invoke_without_command=True)
 
 

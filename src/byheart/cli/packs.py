@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.asking import piped_text
+from byheart.cli.asking import paths_and_piped
 from byheart.cli.home import open_home, open_host
 from byheart.cli.output import Meter, place, print_fields, print_json, print_table, say, size, tell, tell_skipped
 from byheart.errors import InputError, StoreError
@@ -32,8 +32,7 @@ def read(
 ) -> None:
     """Make a pack from documents, or bring it up to date with them."""
     started = time.monotonic()
-    named = [path for path in paths if str(path) != "-"]
-    texts = {"stdin": text} if named != paths and (text := piped_text()) else {}
+    named, texts = paths_and_piped(paths)
     with open_host(model, pages=pages, threads=threads, gpu_layers=gpu_layers) as host, Meter() as meter:
         pack = host.read(name, named, texts, description, role, meter)
     tell_skipped(pack.skipped)

@@ -7,6 +7,7 @@ from pathlib import Path
 from byheart import models
 from byheart.engines.base import Engine
 from byheart.engines.libraries import import_llama
+from byheart.models.conversions import origin
 from byheart.settings import Settings
 
 
@@ -21,7 +22,9 @@ def open_engine(settings: Settings, *, download: bool = True, progress: Callable
     import_llama()
     from byheart.engines import llamacpp
 
-    return llamacpp.open_engine(path, settings, progress)
+    engine = llamacpp.open_engine(path, settings, progress)
+    engine.origin = origin(path, settings.home)
+    return engine
 
 
 def describe_build() -> tuple[dict[str, str], bool]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from byheart.errors import ModelError, StoreError
 from byheart.files import TEMPORARY_SUFFIX, private_folder, replacing
-from byheart.models.digests import settled_stamp, short_hash, stamp
+from byheart.models.digests import digest, settled_stamp, short_hash, stamp
 
 VERSION = 1
 SOURCE_SUFFIXES = (".json", ".jinja", ".safetensors")
@@ -43,7 +43,7 @@ class Conversion:
         except (OSError, KeyError):
             return False
 
-    def make(self, source: Path, write: Callable[[Path], None]) -> Path:
+    def make(self, source: Path, write: Callable[[Path], None], *, is_model: bool = False) -> Path:
         """Have `write` fill the file from the folder `source`, unless another process just has."""
         with self._locked():
             if not self.is_current():
@@ -55,6 +55,7 @@ class Conversion:
                     write(temporary)
                 record = {"version": VERSION, "source": self.source, "variant": self.variant}
                 record |= {"stamp": before, "bytes": self.path.stat().st_size}
+                record |= {"origin": digest(source, self.folder.parent)} if is_model else {}
                 with replacing(self._record_path) as temporary:
                     temporary.write_text(json.dumps(record))
         return self.path
@@ -80,6 +81,12 @@ def conversions(folder: Path) -> Iterator[Conversion]:
         record = _read_record(path)
         if record.get("version") == VERSION:
             yield Conversion(folder, record["source"], record["variant"])
+
+
+def origin(path: Path, home: Path) -> str:
+    """The digest of the folder that a file was converted from, or else of the file itself."""
+    record = _read_record(path.with_suffix(".json")) if path.parent == home / "models" else {}
+    return str(record.get("origin") or digest(path, home))
 
 
 def _read_record(path: Path) -> dict[str, Any]:

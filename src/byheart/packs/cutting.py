@@ -35,7 +35,8 @@ _FINE = [
     re.compile(r"[^\s!-~]|[aA0/]"),  # text with no spaces: letters that come often enough to choose among
     re.compile(r".{32}", re.DOTALL),
 ]
-_PROSE_BREAKS = [_PARAGRAPH, _UNWRAPPED_LINE, _SENTENCE, _LINE, *_FINE]
+SENTENCE_BREAKS = [_PARAGRAPH, _UNWRAPPED_LINE, _SENTENCE]
+_PROSE_BREAKS = [*SENTENCE_BREAKS, _LINE, *_FINE]
 _CODE_BREAKS = [_BLOCK, _PARAGRAPH, _LINE, _SENTENCE, *_FINE]
 
 

@@ -62,13 +62,13 @@ class PageFormat:
     def policy(self) -> Policy:
         policy = Policy(self.key_bits, self.value_bits, self.size, self.first, self.recent, self.shortlist)
         if self.selector:
-            policy.select(self.selector.biases, self.selector.weights)
+            policy.select(self.selector.biases, self.selector.weights[..., 2:].copy())
         return policy
 
     def sheet_bytes(self, shape: Shape) -> int:
         """With a selector, about as many as a sheet takes on average."""
         layers, heads, dim = shape
-        more = sum(self.selector.mean_widths) - self.key_bits - self.value_bits if self.selector else 0
+        more = 2 * self.selector.mean_width - self.key_bits - self.value_bits if self.selector else 0
         each = page_bytes(self.key_bits, self.value_bits, self.size, dim) + more * self.size * dim / 8
         return round(layers * heads * each)
 

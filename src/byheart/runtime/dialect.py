@@ -57,9 +57,9 @@ class Dialect:
         messages, prefill = list(messages), ""
         if self.template.source and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls"):
             prefill = messages.pop()["content"]
-        if messages and (hint := self.template.guard(_hint(request))):
+        if messages and (told := self.template.guard(hint(request))):
             # At the very end, so that all before it is reused by requests with another schema or none.
-            messages[-1] = {**messages[-1], "content": f"{messages[-1]['content']}\n\n{hint}"}
+            messages[-1] = {**messages[-1], "content": f"{messages[-1]['content']}\n\n{told}"}
         reasoning = False if prefill and not prefill.lstrip().startswith(self.markers.opener) else request.reasoning
         text, form = self._chat(request, messages, today, _REASONING[reasoning])
         return self._begin(text, form, prefill, reasoning, request.messages[-1]["content"] if prefill else "")
@@ -126,7 +126,7 @@ class Dialect:
         return None
 
 
-def _hint(request: Request) -> str:
+def hint(request: Request) -> str:
     """A mask keeps the form right, but a model that is not told fills it with nonsense."""
     if (schema := request.answer_schema) is None:
         return "Answer without calling a tool." if request.tools and request.tool_choice == "none" else ""

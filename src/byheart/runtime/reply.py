@@ -69,6 +69,11 @@ class Reply:
     def stop_sequence(self) -> str | None:
         return self._stops.found
 
+    @property
+    def room(self) -> int:
+        """How many more tokens it may have."""
+        return self._limit - len(self.tokens)
+
     def take(self, logits: Logits) -> list[Event]:
         if self._closing and self._thoughts.thinking:
             token = self._closing.pop(0)

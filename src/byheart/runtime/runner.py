@@ -4,26 +4,27 @@ import atexit
 import functools
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import asdict
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from itertools import accumulate
-from typing import Any
 
 from byheart import models
 from byheart.engines import open_engine
 from byheart.engines.base import Adapter, PagedEngine, SnapshotEngine
-from byheart.pages import LAYOUT_VERSION, PageFormat, Sheet
+from byheart.pages import LAYOUT_VERSION, PageFormat
 from byheart.runtime.answer import Answer, Progress, Source, Timings, Usage
 from byheart.runtime.blocks import chat_tag
+from byheart.runtime.checkpoints import AtHand
+from byheart.runtime.decoding import Decoding
 from byheart.runtime.page_reader import PageReader
 from byheart.runtime.prompt import Part, Prompt, Prompter
 from byheart.runtime.reader import Reader, Scope
 from byheart.runtime.reply import Reply
 from byheart.runtime.request import Request
 from byheart.runtime.scheduler import Cancelled, Emit, Job, Listener, Scheduler, Work
+from byheart.runtime.selectors import resolve_pages
 from byheart.runtime.shelf import Shelf, as_imported, chain
 from byheart.runtime.snapshot_reader import SnapshotReader
-from byheart.runtime.tracing import keep_answer, keeping_failure, since
+from byheart.runtime.tracing import describe_adapter, describe_run, keep_answer, keeping_failure, since
 from byheart.settings import Settings
 from byheart.store import Link, Store
 
@@ -45,15 +46,24 @@ class Runner:
         started = time.perf_counter()
         self.settings, self.store = settings, store
         self.name = models.parse_name(settings.model).name
-        self.pages = PageFormat.parse(settings.pages)
+        PageFormat.parse(settings.pages)  # so that a wrong one is refused before any loading
         self.engine = open_engine(settings, download=download, progress=progress)
-        self.prompter = Prompter(self.engine, settings)
+        with ExitStack() as failing:
+            failing.callback(self.engine.close)
+            self.use_pages(settings.pages)
+            failing.pop_all()
         self.scheduler = Scheduler(self.engine, queue_limit)
         # What each namespace's last unstored request left in memory, so that such a chat avoids re-reading.
-        self._last_sheets: dict[str, dict[bytes, Sheet]] = {}
+        self._last_sheets: dict[str, AtHand] = {}
         self._live: list[Link] = []
         self._load_ms = since(started)  # reported by the first answer
         atexit.register(self.close)
+
+    def use_pages(self, text: str) -> None:
+        """Change the page format, while no job is running."""
+        self.pages = resolve_pages(text, self.engine, self.settings.home)
+        self.settings = self.settings.model_copy(update={"pages": text})
+        self.prompter = Prompter(self.engine, self.settings)
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -70,10 +80,10 @@ class Runner:
     def _work(self, request: Request) -> Callable[[Emit], Work[None]]:
         started = time.perf_counter() - sum(request.steps_ms.values()) / 1000
         # Made now, since its age is what keeps a waiting request from storing a pack that is removed meanwhile.
-        shelf = Shelf(self.store, self.name, writes=self.settings.store and request.store)
+        shelf = Shelf(self.store, self.name, writes=self.settings.store and request.store, adapter=request.adapter)
         prompt = self.prompter.build(request)
         room = self.engine.window - len(prompt.tokens)
-        reply = Reply(self.prompter.template, request, prompt, min(request.max_tokens or room, room))
+        reply = Reply(self.prompter.template, request, prompt, min(request.max_tokens or self.engine.longest_answer or room, room))
         if request.max_tokens and request.max_tokens > room:
             prompt.notes.append(f"The window has room for {room} tokens of answer, so max_tokens is capped there.")
         answer = functools.partial(self._answer, request, prompt, reply, shelf, started, since(started))
@@ -85,7 +95,7 @@ class Runner:
         return work
 
     def _keeping_failure(self, request: Request) -> AbstractContextManager[None]:
-        known = {**request.trace, "model": self.name, "adapter": _describe(request.adapter)}
+        known = {**request.trace, "model": self.name, "adapter": describe_adapter(request.adapter)}
         return keeping_failure(self.settings, known, request.store, request.namespace)
 
     def submit_blocks(self, parts: Sequence[Part], adapter: Adapter | None = None) -> Job:
@@ -95,7 +105,7 @@ class Runner:
         self._load_ms = 0.0  # no answer waited for the load
 
         def work(emit: Emit) -> Work[None]:
-            shelf = Shelf(self.store, self.name, writes=self.settings.store, strict=True)
+            shelf = Shelf(self.store, self.name, writes=self.settings.store, strict=True, adapter=adapter)
             reader = self._reader(self._scope(adapter, namespace), shelf, sum(len(p.tokens) for p in parts), emit)
             try:
                 for part in parts:
@@ -144,18 +154,14 @@ class Runner:
         reader = self._reader(scope, shelf, len(prompt.tokens), emit)
         marks = dict(zip(request.steps_ms, accumulate(request.steps_ms.values()), strict=True))  # when each step ended
         marks |= {"prompt": prompt_ms, "queue": since(started)}
-        decoded: list[int] = []
+        decoding = Decoding(reader, reply, emit)
+        decoded = decoding.tokens
         emit(Progress(0, len(prompt.tokens), 0))
         try:
-            logits = yield from reader.read(prompt)
-            while True:
-                for event in reply.take(logits):
-                    emit(event)
-                marks.setdefault("read", since(started))
-                if reply.finish_reason:
-                    break
-                logits = yield reader.decode(reply.tokens[-1])
-                decoded.append(reply.tokens[-1])
+            decoding.take((yield from reader.read(prompt)))
+            marks["read"] = since(started)
+            # Beside other requests, a step has no idle arithmetic for drafts to use.
+            yield from decoding.go_on(prompt.tokens, lambda: self.settings.drafts and self.scheduler.load[0] == 1)
         except Cancelled:
             for event in reply.end("cancelled"):
                 emit(event)
@@ -173,91 +179,27 @@ class Runner:
 
         load_ms, self._load_ms = self._load_ms, 0.0
         assert reply.finish_reason
+        trace = describe_run(self.settings, self.name, self.engine, self.pages, request, prompt, reader, marks)
+        trace |= {"tokens_drafted": decoding.drafted, "drafts_accepted": decoding.accepted}
+        if prompt.packs and not sources:
+            trace["notes"].append("Nothing in the attached text matches the question.")
         answer = Answer(
             reply.text,
             reply.finish_reason,
             Usage(len(prompt.tokens), reader.cached, len(reply.tokens)),
             Timings(load_ms, marks["read"], marks["sources"], round(speed, 2)),
             sources,
-            self._trace(request, prompt, reader, marks, bool(sources)),
+            trace,
             reply.reasoning,
             reply.tool_calls,
             reply.logprobs,
             reply.stop_sequence,
         )
         emit(answer)
-        keep_answer(self.settings, request, prompt, answer)
-
-    def _trace(
-        self, request: Request, prompt: Prompt, reader: Reader, marks: dict[str, float], sourced: bool
-    ) -> dict[str, Any]:
-        engine = self.engine
-        if isinstance(engine, PagedEngine):
-            way = {
-                "reuse": "pages",
-                "reuse_reason": "the model passed the self-check",
-                "pages": str(self.pages),
-            }
-            way["kernels"] = engine.kernels
-        else:
-            assert isinstance(engine, SnapshotEngine)
-            way = {
-                "reuse": "snapshots",
-                "reuse_reason": engine.reason,
-            }
-        notes = [*engine.notes, *request.notes, *prompt.notes, *reader.shelf.notes]
-        if prompt.packs and not sourced:
-            notes.append("Nothing in the attached text matches the question.")
-        ends = list(marks.values())
-        return {
-            "role": None,
-            **request.trace,
-            "model": self.name,
-            "adapter": _describe(request.adapter),
-            **way,
-            "settings": {
-                **asdict(request.sampling),
-                "max_tokens": request.max_tokens,
-                "window": engine.window,
-                "batch": engine.batch,
-                "threads": self.settings.threads,
-                "store": self.settings.store and request.store,
-            },
-            "packs": [
-                {"name": pack.name, "attached": "whole" if whole else "passages"}
-                for pack, whole in prompt.packs.items()
-            ],
-            "tokens_reused": reader.cached,
-            "tokens_read": reader.computed,
-            "bytes_written": reader.shelf.written,
-            "reuse_stopped": _why_reuse_stopped(prompt, reader.first_read, self.pages.size),
-            "notes": notes,
-            "steps_ms": {
-                step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)
-            },
-        }
-
-
-def _describe(adapter: Adapter | None) -> dict[str, Any] | None:
-    return {"name": adapter.name or adapter.path.name, "scale": adapter.scale} if adapter else None
+        keep_answer(self.settings, request, prompt.packs, answer)
 
 
 def _may_go_on(request: Request, prompt: Prompt) -> bool:
     """Whether another turn is likely. Lone questions to a pack are many, and each would leave a page behind."""
     answered = any(message["role"] == "assistant" for message in request.messages)
     return not request.raw and bool(request.chat or answered or not prompt.packs)
-
-
-def _why_reuse_stopped(prompt: Prompt, at: int | None, size: int) -> str:
-    if at is None:
-        return "the request ended before any reading"
-    if len(prompt.tokens) - at <= min(size, len(prompt.parts[-1].tokens)):
-        return f"at token {at}: only the last page is left, which is always read"
-    end = 0
-    for part in prompt.parts:
-        end += len(part.tokens)
-        if at < end and part.block:
-            return f"at token {at}: the {'pack or file' if part.block.whole else 'passage'} there is not stored"
-        if at < end:
-            break
-    return f"at token {at}: no stored prompt has the next page, for these weights, adapter and page format"

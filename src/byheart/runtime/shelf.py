@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from byheart.engines.base import Adapter
 from byheart.errors import StoreError
 from byheart.pages import PAGE_TOKENS
 from byheart.store import DamagedError, Link, Match, Origin, Segment, Store, Tags
@@ -34,7 +35,9 @@ def as_imported(links: Sequence[Link], owner: str) -> list[Link]:
 
 
 class Shelf:
-    def __init__(self, store: Store, model: str, *, writes: bool, strict: bool = False) -> None:
+    def __init__(
+        self, store: Store, model: str, *, writes: bool, strict: bool = False, adapter: Adapter | None = None
+    ) -> None:
         """With `strict`, a failure to write is raised: storing is the job's whole purpose."""
         self.notes: list[str] = []
         self.writes = writes
@@ -43,6 +46,8 @@ class Shelf:
         self._used: dict[str, Tags] = {}
         self._bad: set[str] = set()
         self._now = time.time()
+        # What was read under a memory goes when the memory does.
+        self._sources = frozenset([adapter.owner + adapter.digest] if adapter and adapter.owner else [])
 
     def find(self, links: Sequence[Link]) -> list[list[Match]]:
         with self._forgiving():
@@ -74,7 +79,7 @@ class Shelf:
 
     def use(self, name: str, tags: Tags) -> None:
         before = self._used.get(name, Tags())
-        self._used[name] = Tags(before.holders | tags.holders, before.sources | tags.sources)
+        self._used[name] = Tags(before.holders | tags.holders, before.sources | tags.sources | self._sources)
 
     def put(
         self, segment: Segment, kind: Literal["pages", "snapshot"], depth: int, tags: Tags, findable_from: int = 0
@@ -84,6 +89,7 @@ class Shelf:
         self.flush()  # so that making room does not evict this segment's own prefix
         with self._forgiving():
             origin = Origin(kind, self._model, depth, self._now)
+            tags = Tags(tags.holders, tags.sources | self._sources)
             self.written += self._store.put(segment, origin, tags, findable_from=findable_from)
             self._bad.discard(segment.name)
             return True

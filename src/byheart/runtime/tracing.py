@@ -1,15 +1,19 @@
-"""Keeping a trace of each request, whether it is answered or fails."""
+"""Making and keeping a trace of each request, whether it is answered or fails."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
+from byheart.engines.base import Adapter, Engine, PagedEngine, SnapshotEngine
 from byheart.errors import InputError, StoreError
+from byheart.packs import PackFile
+from byheart.pages import PageFormat
 from byheart.runtime.answer import Answer, Timings, Usage
 from byheart.runtime.blocks import chat_tag, pack_tag
 from byheart.runtime.prompt import Prompt
+from byheart.runtime.reader import Reader
 from byheart.runtime.request import Request
 from byheart.settings import Settings
 from byheart.store.traces import Traces
@@ -18,13 +22,64 @@ TEXT_KEPT = 4000  # characters of a question and of its answer, in a trace that 
 ERROR_KEPT = 500
 
 
-def keep_answer(settings: Settings, request: Request, prompt: Prompt, answer: Answer) -> None:
+def describe_run(
+    settings: Settings,
+    model: str,
+    engine: Engine,
+    pages: PageFormat,
+    request: Request,
+    prompt: Prompt,
+    reader: Reader,
+    marks: dict[str, float],
+) -> dict[str, Any]:
+    """`marks` has the time at which each step ended."""
+    if isinstance(engine, PagedEngine):
+        way = {"reuse": "pages", "reuse_reason": engine.reason, "pages": str(pages), "kernels": engine.kernels}
+    else:
+        assert isinstance(engine, SnapshotEngine)
+        way = {"reuse": "snapshots", "reuse_reason": engine.reason}
+    ends = list(marks.values())
+    return {
+        "role": None,
+        **request.trace,
+        "model": model,
+        "adapter": describe_adapter(request.adapter),
+        **way,
+        "settings": {
+            **asdict(request.sampling),
+            "max_tokens": request.max_tokens,
+            "window": engine.window,
+            "batch": engine.batch,
+            "threads": settings.threads,
+            "store": settings.store and request.store,
+        },
+        "packs": [
+            {"name": pack.name, "attached": "whole" if whole else "passages"} for pack, whole in prompt.packs.items()
+        ],
+        "tokens_reused": reader.cached,
+        "tokens_read": reader.computed,
+        "bytes_written": reader.shelf.written,
+        "reuse_stopped": _why_reuse_stopped(prompt, reader.first_read, pages.size),
+        "notes": [*engine.notes, *request.notes, *prompt.notes, *reader.shelf.notes],
+        "steps_ms": {step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)},
+    }
+
+
+def describe_adapter(adapter: Adapter | None) -> dict[str, Any] | None:
+    """A memory is named by the request's own trace."""
+    if not adapter or adapter.owner:
+        return None
+    return {"name": adapter.name or adapter.path.name, "scale": adapter.scale}
+
+
+def keep_answer(settings: Settings, request: Request, packs: Iterable[PackFile], answer: Answer) -> None:
     trace = {**answer.trace, "usage": asdict(answer.usage), "timings": asdict(answer.timings)}
     trace["finish_reason"] = answer.finish_reason
     owners = []
     if settings.trace_text:
         trace["question"], trace["answer"] = request.messages[-1]["content"][:TEXT_KEPT], answer.text[:TEXT_KEPT]
-        owners = [pack_tag(pack.name, pack.namespace) for pack in prompt.packs if pack.name]
+        owners = [pack_tag(pack.name, pack.namespace) for pack in packs if pack.name]
+        owners += [request.adapter.owner] if request.adapter and request.adapter.owner else []
         owners += [chat_tag(request.chat)] if request.chat else []
     if request.store:
         _keep(settings, request.namespace, trace, owners)
@@ -50,6 +105,21 @@ def keeping_failure(settings: Settings, known: Mapping[str, Any], store: bool, n
 def since(started: float) -> float:
     """In milliseconds."""
     return round((time.perf_counter() - started) * 1000, 2)
+
+
+def _why_reuse_stopped(prompt: Prompt, at: int | None, size: int) -> str:
+    if at is None:
+        return "the request ended before any reading"
+    if len(prompt.tokens) - at <= min(size, len(prompt.parts[-1].tokens)):
+        return f"at token {at}: only the last page is left, which is always read"
+    end = 0
+    for part in prompt.parts:
+        end += len(part.tokens)
+        if at < end and part.block:
+            return f"at token {at}: the {'pack or file' if part.block.whole else 'passage'} there is not stored"
+        if at < end:
+            break
+    return f"at token {at}: no stored prompt has the next page, for these weights, adapter and page format"
 
 
 def _keep(settings: Settings, namespace: str, trace: Mapping[str, Any], owners: Collection[str] = ()) -> None:
