@@ -5,6 +5,7 @@ import pytest
 import byheart
 from byheart.engines import libraries, llamacpp
 from byheart.errors import ModelError
+from byheart.settings import load_settings
 
 
 @pytest.fixture
@@ -28,11 +29,12 @@ def trace(path, layers):
         return model.ask("Hi", max_tokens=1).trace
 
 
-@pytest.mark.parametrize(
-    ("layers", "asked", "reuse"), [(None, [-1], "snapshots"), (2, [2], "snapshots"), (0, [0], "pages")]
-)
-def test_a_gpu_is_used_unless_refused(home, tiny_path, gpu, layers, asked, reuse):
-    assert (trace(tiny_path, layers)["reuse"], gpu) == (reuse, asked)
+@pytest.mark.parametrize(("layers", "asked"), [(None, [-1]), (2, [2]), (0, [0])])
+def test_a_gpu_is_used_unless_refused(home, tiny_path, gpu, layers, asked):
+    found = trace(tiny_path, layers)
+    assert (found["reuse"], "on a GPU" in found["reuse_reason"], gpu) == ("pages", layers != 0, asked)
+    expected = llamacpp.expected_reuse(tiny_path, load_settings(gpu_layers=layers))
+    assert expected.startswith("pages") and ("on a GPU" in expected) == (layers != 0)
 
 
 def test_a_failed_gpu_load_falls_back_and_says_why(home, tiny_path, gpu):

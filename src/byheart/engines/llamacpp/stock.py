@@ -1,9 +1,7 @@
 """llama.cpp as it is, with its own cache, whose state is saved and restored as snapshots."""
 
-import ctypes
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 import llama_cpp as llama
 import numpy as np
@@ -37,11 +35,11 @@ class StockEngine(SnapshotEngine):
         return self._decoder.decode(steps, [llama.llama_memory_seq_pos_max(self._decoder.memory, 0) + 1])
 
     def save(self) -> NDArray[np.uint8]:
-        return get_state(self._decoder, 0)
+        return self._decoder.get_state(0)
 
     def restore(self, state: NDArray[np.uint8]) -> bool:
         self.trim(0)
-        if set_state(self._decoder, state, 0):
+        if self._decoder.set_state(state, 0):
             return True
         self.trim(0)
         return False
@@ -62,16 +60,3 @@ class StockEngine(SnapshotEngine):
 
 def cache_window(weights: Weights, settings: Settings) -> int:
     return min(settings.context or DEFAULT_WINDOW, weights.window or DEFAULT_WINDOW)
-
-
-def get_state(decoder: Decoder, sequence: int) -> NDArray[np.uint8]:
-    state = np.empty(llama.llama_state_seq_get_size(decoder.context, sequence), np.uint8)
-    return state[: llama.llama_state_seq_get_data(decoder.context, _pointer(state), len(state), sequence)]
-
-
-def set_state(decoder: Decoder, state: NDArray[np.uint8], sequence: int) -> bool:
-    return bool(llama.llama_state_seq_set_data(decoder.context, _pointer(state), len(state), sequence))
-
-
-def _pointer(state: NDArray[np.uint8]) -> Any:
-    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))

@@ -1,0 +1,3 @@
+from tests.reuse.conftest import start, tiny_of, words_only
+
+__all__ = ["start", "tiny_of", "words_only"]
