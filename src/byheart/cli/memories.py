@@ -33,8 +33,12 @@ def show(name: str, as_json: options.Json = False) -> None:
         fields = host.memories.open(name).to_dict()
     if as_json:
         return print_json(fields)
-    proof = {key: len(value) if isinstance(value, list) else value for key, value in (fields["proof"] or {}).items()}
+    proof = {key: _brief(value) for key, value in (fields["proof"] or {}).items() if value is not None}
     return print_fields({**fields, "proof": proof})
+
+
+def _brief(value: object) -> object:
+    return len(value) if isinstance(value, list) else round(value, 3) if isinstance(value, float) else value
 
 
 @app.command()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNITS = {"opening": "files", "indexing": "passages", "reading": "tokens", "learning": "tokens"}
+_UNITS |= {"writing": "sentences", "training": "steps", "quizzing": "questions"}
 _QUIET_SECONDS = 0.7
 _LOG_SECONDS = 5
 _next_told: dict[str, float] = {}

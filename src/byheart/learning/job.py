@@ -4,13 +4,13 @@ import json
 import math
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from byheart.engines.base import Adapter
 from byheart.errors import InputError
-from byheart.memories import GGUF, STATES, TTT, Change, Memory
+from byheart.memories import GGUF, STATES, TTT, Memory
 from byheart.memories.memory import LEARNED, checksum
 from byheart.models import parse_name
 from byheart.models.digests import short_hash
@@ -20,36 +20,37 @@ from byheart.runtime.keeping import commit, convert, empty_memory, on_model, req
 from byheart.runtime.packing import Report
 from byheart.runtime.pool import local
 from byheart.runtime.recall import require_own_weights
-from byheart.runtime.request import require_within
 from byheart.runtime.roles import AUTO
 from byheart.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    memory: Memory
+    documents: Sequence[Document]
+    former: Path | None  # the folder of what it has learned so far
+    work: Path
+    draft: Path
+    seconds: float | None
+    report: Report | None
 
 
 def learn(
     host: Host, name: str, paths: Paths, texts: Texts, *, seconds: float | None = None, report: Report | None = None
 ) -> tuple[Memory, list[Skipped], list[str]]:
     """Make a memory or add to it. Returns it, the files that were skipped, and the proof in words."""
-    if seconds is not None:
-        require_within("The time budget", seconds, 1, math.inf)
+    if seconds is not None and not 1 <= seconds < math.inf:
+        raise InputError(f"The time budget cannot be {seconds:g} seconds. Allow one second or more.")
     documents, skipped = open_documents(paths, texts, report)
     if not documents:
         raise InputError("There is nothing to learn. Give paths or texts.")
     with host.memories.changing(name, host.progress) as change:
         memory = _so_far(host, name)
-        text = short_hash(json.dumps([document.text for document in documents]))
-        work = change.work(short_hash(memory.digest + text))
-        with host.pool.lease(on_model(host, memory.model)) as leased:
-            runner, former = local(leased, "Learning"), host.memories.folder(memory) if memory.checksums else None
-            if memory.kind == TTT:
-                from byheart.learning.one_pass import one_pass
-
-                start = former and former / STATES
-                # A pass that its budget ended goes on from there.
-                done = memory.proof["reached"] if memory.proof and memory.proof["unfinished"] == text else 0
-                passed = one_pass(runner, documents, work, change.draft() / STATES, start, done, seconds, report)
-                proof, lines = asdict(passed) | {"unfinished": text if passed.left else None}, passed.lines()
-            else:
-                proof, lines = _study(runner, name, documents, work, change, former, seconds, report)
+        former = host.memories.folder(memory) if memory.checksums else None
+        work = change.work(short_hash(memory.digest + _digest(documents)))
+        with host.pool.lease(on_model(host, memory.model)) as runner:
+            lesson = _Lesson(memory, documents, former, work, change.draft(), seconds, report)
+            proof, lines = (_pass if memory.kind == TTT else _study)(local(runner, "Learning"), lesson)
         files = list(dict.fromkeys([*memory.files, *(document.file for document in documents)]))
         memory = replace(memory, tokens=memory.tokens + proof["tokens"], files=files, proof=proof)
         memory = commit(host, change, memory, keep_former=True)
@@ -87,30 +88,43 @@ def _so_far(host: Host, name: str) -> Memory:
     return replace(former, model=here.model, weights=here.weights) if former else here
 
 
-def _study(
-    runner: Runner,
-    name: str,
-    documents: Sequence[Document],
-    work: Path,
-    change: Change,
-    former: Path | None,
-    seconds: float | None,
-    report: Report | None,
-) -> tuple[dict[str, Any], list[str]]:
+def _study(runner: Runner, lesson: _Lesson) -> tuple[dict[str, Any], list[str]]:
     """Train a LoRA, and leave both of its forms in the draft."""
     from byheart.learning.study import study
 
-    draft = change.draft()
+    name, former, draft = lesson.memory.name, lesson.former, lesson.draft
 
     def serve(folder: Path) -> Adapter:
-        path = (former if folder == former else draft) / GGUF
+        path = (folder if folder == former else draft) / GGUF
         if folder != former:
             convert(folder, path, name, runner.settings)
         return Adapter(path, checksum(path), name=name)
 
-    proof = study(runner, documents, work, serve=serve, former=former, seconds=seconds, progress=report)
+    proof = study(
+        runner,
+        lesson.documents,
+        lesson.work,
+        serve=serve,
+        former=former,
+        seconds=lesson.seconds,
+        progress=lesson.report,
+    )
     for file in LEARNED:
-        shutil.copyfile(work / file, draft / file)
-    if not (draft / GGUF).exists():
-        serve(draft)
+        shutil.copyfile(lesson.work / file, draft / file)
+    serve(draft)
     return asdict(proof), proof.lines()
+
+
+def _pass(runner: Runner, lesson: _Lesson) -> tuple[dict[str, Any], list[str]]:
+    """Run the text through a ttt model, from where the budget ended the last pass if that was over the same text."""
+    from byheart.learning.one_pass import one_pass
+
+    text, last = _digest(lesson.documents), lesson.memory.proof
+    first = last["reached"] if last and last["unfinished"] == text else 0
+    former, target = lesson.former and lesson.former / STATES, lesson.draft / STATES
+    passed = one_pass(runner, lesson.documents, lesson.work, target, former, first, lesson.seconds, lesson.report)
+    return asdict(passed) | {"unfinished": text if passed.left else None}, passed.lines()
+
+
+def _digest(documents: Sequence[Document]) -> str:
+    return short_hash(json.dumps([document.text for document in documents]))
