@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -9,6 +10,9 @@ from tests import tiny
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Without a GPU the Triton kernels are tested in its interpreter, which is chosen as Triton is first imported.
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 @pytest.fixture(scope="session")
