@@ -27,11 +27,10 @@ def list_models(as_json: options.Json = False) -> None:
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
     """Describe a model that is on this machine."""
-    from byheart import models
+    from byheart.runtime.model_files import describe
     from byheart.settings import load_settings
 
-    path = models.resolve(models.parse_name(name).name, load_settings().home, download=False)
-    (print_json if as_json else print_fields)({"name": name, **models.describe(path)})
+    (print_json if as_json else print_fields)({"name": name, **describe(name, load_settings().home)})
 
 
 @app.command()
@@ -40,21 +39,21 @@ def pull(
 ) -> None:
     """Download and convert a model now, instead of on first use. Prints its path."""
     from byheart import models
+    from byheart.runtime.model_files import fetch
     from byheart.settings import load_settings
 
     settings = load_settings(model=name or None)
-    name = models.parse_name(settings.model).name
-    path = models.resolve(name, settings.home, progress=tell_loading)
+    name, path = models.parse_name(settings.model).name, fetch(settings.model, settings.home, tell_loading)
     return print_json({"name": name, "path": path}) if as_json else say(str(path))
 
 
 @app.command()
 def remove(name: str, as_json: options.Json = False) -> None:
     """Remove a model that byheart converted."""
-    from byheart import models
+    from byheart.runtime import model_files
     from byheart.settings import load_settings
 
-    models.remove_model(models.parse_name(name).name, load_settings().home)
+    model_files.remove(name, load_settings().home)
     tell(f"Removed the model {name!r}.")
     if as_json:
         print_json({"removed": [name]})

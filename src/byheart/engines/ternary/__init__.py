@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from byheart import models
 from byheart._ternary import Operations
@@ -11,9 +12,10 @@ from byheart.engines.ternary.checkpoint import Checkpoint
 from byheart.engines.ternary.config import read_config
 from byheart.engines.ternary.llama import LlamaEngine
 from byheart.engines.ternary.network import Network
-from byheart.engines.ternary.ttt import TttEngine
+from byheart.engines.ternary.ttt import DEFAULT_WINDOW, TttEngine
 from byheart.errors import ModelError
 from byheart.models.ternary import WEIGHT_FILES, folder_of, weights_file
+from byheart.models.tokenizer_files import chat_templates, tokenizer_config
 from byheart.pages import choose_kernels
 from byheart.settings import Settings
 
@@ -33,6 +35,23 @@ def open_engine(
         network.notes.append("GPU layers were asked for, but ternary models run on the CPU.")
     kind = TttEngine if config.arch == "ttt" else LlamaEngine
     return kind(network, JsonTokenizer(folder, config.vocabulary), digest, settings)
+
+
+def describe(name: str | Path) -> dict[str, Any]:
+    """As `models.describe` does for a GGUF, and without loading. Its bytes are about those that it takes in memory."""
+    folder = folder_of(str(name))
+    config = read_config(folder)
+    parameters, size = Checkpoint(_weights(folder)).measure()
+    return {
+        "path": str(folder),
+        "bytes": size,
+        "architecture": config.arch,
+        "parameters": parameters,
+        "layers": config.layers,
+        "window": DEFAULT_WINDOW if config.arch == "ttt" else config.positions,
+        "weights": "ternary",
+        "has_template": bool(chat_templates(folder, tokenizer_config(folder)).get("default")),
+    }
 
 
 def weights_digest(name: str | Path, home: Path) -> str:

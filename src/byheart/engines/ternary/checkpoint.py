@@ -1,5 +1,6 @@
 """A ternary checkpoint's tensors, under any of their spellings, checked against its config."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,19 @@ class Checkpoint:
                 key = re.sub(pattern, spelling, key)
             if self.unread.setdefault(key, name) != name:
                 raise ModelError(f"{path} has {self.unread[key]} and {name}, which are one tensor. Keep the right one.")
+
+    def measure(self) -> tuple[int, int]:
+        """How many parameters it has, and about how many bytes they take once loaded."""
+        parameters = size = 0
+        for key, name in self.unread.items():
+            shape = self._tensors[name].shape
+            count = math.prod(shape)
+            if key.endswith(".weight_packed"):
+                parameters, size = parameters + 4 * math.prod(shape[:2]), size + count
+            elif key.endswith(".weight"):
+                is_ternary = key.startswith("layers.") and len(shape) == 2
+                parameters, size = parameters + count, size + (count // 4 if is_ternary else 2 * count)
+        return parameters, size
 
     def floats(self, key: str, *shape: int) -> Floats:
         name, tensor = self._take(key, shape)

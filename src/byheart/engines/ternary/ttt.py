@@ -25,7 +25,7 @@ class TttEngine(SnapshotEngine):
     def __init__(self, network: Network, tokenizer: Tokenizer, weights: str, settings: Settings) -> None:
         config = network.config
         self.network, self.tokenizer, self.notes = network, tokenizer, network.notes
-        self.origin = self.weights = weights
+        self.origin = weights
         self.identity = f"ternary 1 {weights} ttt {config.inner_lr!r}"
         self.window, self.batch = settings.context or DEFAULT_WINDOW, settings.batch
         self.longest_answer = config.positions  # a model that has no ending token would otherwise hardly stop
