@@ -227,7 +227,7 @@ def _print(run: "Run", as_json: bool) -> None:
         say(f"== {row.model}, {row.pages}\n{''.join(said.answer for said in row.answers)}\n")
     table = Table.of(run.rows)
     print_table(table.headings, table.plain(), empty="There are no results.")
-    if any(interval for _, cells, _ in table.lines for _, interval in cells):
+    if table.has_intervals:
         say("In brackets: 95% intervals, from n samples.")
     for item in run.skipped:
         say(str(item))

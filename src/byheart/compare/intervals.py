@@ -22,7 +22,7 @@ class Estimate:
 
     def exp(self) -> "Estimate":
         low, high = (end if end is None else math.exp(min(end, 700)) for end in (self.low, self.high))
-        return Estimate(math.exp(self.value), low, high, self.n)
+        return Estimate(math.exp(min(self.value, 700)), low, high, self.n)
 
 
 def mean(values: ArrayLike, *, block: int = 1, least: float = -math.inf, most: float = math.inf) -> Estimate:

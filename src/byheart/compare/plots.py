@@ -1,5 +1,6 @@
 """Plots as SVG text, which stands in a page or as a file of its own."""
 
+import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ from byheart.compare.intervals import Estimate
 WIDTH = 640
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#8a6d00", "#56b4e9", "#6a3d9a", "#444444")
 _DASHES = ("none", "6 3", "2 3")
-_LETTER, _LINE = 6.4, 18  # about, at the font's size
-_LONGEST_LABEL = 44
+_LETTER, _LINE = 7.4, 18  # at most about, at the font's size
+_LONGEST_LABEL = 40
 
 Box = tuple[float, float, float, float]
 
@@ -50,27 +51,30 @@ class _Scale:
 
 def curves(title: str, across: Axis, up: Axis, series: Sequence[Series]) -> str:
     """Points with their intervals. A logarithmic axis needs values above zero."""
-    left, right, top, bottom = 72, WIDTH - 28, 44, 330
+    right, top, bottom = WIDTH - 28, 44, 330
     points = [point for each in series for point in each.points]
-    x = _Scale(across, [point.x for point in points], left, right)
     y = _Scale(up, [end for point in points for end in _ends(point.y)], bottom, top)
+    left = round(36 + _LETTER * max(len(_figure(tick)) for tick in y.ticks))
+    x = _Scale(across, [point.x for point in points], left, right)
     parts = _uprights(x, across.title, top, bottom)
     for tick in y.ticks:
         parts += [_line(left, y(tick), right, y(tick)), _text(left - 8, y(tick) + 4, _figure(tick), "end")]
     parts.append(f'<g transform="translate(16 {(top + bottom) / 2}) rotate(-90)">{_text(0, 0, up.title, "middle")}</g>')
     taken: list[Box] = [(x(p.x) - 4, y(p.y.value) - 4, x(p.x) + 4, y(p.y.value) + 4) for p in points]
+    taken += [(-WIDTH, 0, left, bottom), (WIDTH, 0, 2 * WIDTH, bottom)] * 4  # to leave the frame is the worst clash
     for index, each in enumerate(series):
         colour, row = COLOURS[index % len(COLOURS)], bottom + 62 + index * _LINE
+        aside = 3 * (index - (len(series) - 1) / 2) * each.joined  # or intervals at one place would hide each other
         if each.joined:
-            path = " ".join(f"{x(p.x)},{y(p.y.value)}" for p in sorted(each.points, key=lambda p: p.x))
+            path = " ".join(f"{x(p.x) + aside},{y(p.y.value)}" for p in sorted(each.points, key=lambda p: p.x))
             dashes = _DASHES[index % len(_DASHES)]
             parts.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-dasharray="{dashes}"/>')
         for point in each.points:
-            at, (low, value, high) = x(point.x), map(y, _ends(point.y))
+            at, (low, value, high) = x(point.x) + aside, map(y, _ends(point.y))
             parts += [_line(at, low, at, high, colour), _mark(at, value, index)]
             if point.label:
                 parts.append(_beside(at, value, _short(point.label), colour, taken))
-        parts += [_mark(left + 4, row - 4, index), _text(left + 16, row, _short(each.name, 2 * _LONGEST_LABEL))]
+        parts += [_mark(left + 4, row - 4, index), _text(left + 16, row, _short(each.name, 72))]
     return _svg(title, bottom + 58 + len(series) * _LINE, parts)
 
 
@@ -101,9 +105,10 @@ def _steps(values: Sequence[float]) -> list[float]:
 
 
 def _decades(values: Sequence[float]) -> list[float]:
-    powers = [math.log10(value) for value in values if value > 0]
-    first = math.floor(min(powers))
-    return [10.0**power for power in range(first, max(math.ceil(max(powers)), first + 1) + 1)]
+    low, high = min(value for value in values if value > 0), max(values)
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
+    ticks = [factor * 10.0**power for power in powers for factor in ((1, 3) if high < 3000 * low else (1,))]
+    return ticks[bisect.bisect_left(ticks, low) - 1 : bisect.bisect_right(ticks, high) + 1]
 
 
 def _uprights(x: _Scale, title: str, top: float, bottom: float) -> list[str]:
@@ -119,8 +124,7 @@ def _beside(x: float, y: float, label: str, colour: str, taken: list[Box]) -> st
     ]
 
     def clashes(box: Box) -> int:
-        covered = sum(box[0] < b[2] and b[0] < box[2] and box[1] < b[3] and b[1] < box[3] for b in taken)
-        return covered + 9 * (box[0] < 72 or box[2] > WIDTH)
+        return sum(box[0] < b[2] and b[0] < box[2] and box[1] < b[3] and b[1] < box[3] for b in taken)
 
     taken.append(box := min(boxes, key=clashes))
     at, anchor = (box[0], "start") if box[0] > x else (box[2], "end")
@@ -148,7 +152,7 @@ def _text(x: float, y: float, text: str, anchor: str = "start", colour: str = "#
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.9f}".rstrip("0").rstrip(".")
+    return f"{value:,.12f}".rstrip("0").rstrip(".")
 
 
 def _short(label: str, most: int = _LONGEST_LABEL) -> str:

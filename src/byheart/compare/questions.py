@@ -3,6 +3,7 @@
 import functools
 import glob
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,9 +75,9 @@ def _text(value: Any) -> str:
 
 def _named(folder: Path, name: str) -> str:
     """A document beside the questions, or in one folder there."""
-    beside = (folder / name).exists() or Path(name).is_absolute()
-    found = [folder / name] if beside else list(folder.glob(f"*/{glob.escape(name)}"))
+    beside = os.path.exists(folder / name) or Path(name).is_absolute()
+    found = [folder / name] if beside else [folder / at for at in glob.glob(f"*/{glob.escape(name)}", root_dir=folder)]
     if len(found) != 1:
         where = f"{len(found)} folders" if found else "no folder"
-        raise InputError(f"{name!r} is in {where} beside the questions. Give its path from their folder.")
+        raise InputError(f"{name!r:.80} is in {where} beside the questions. Give its path from their folder.")
     return "\n\n".join(document.text for document in read_paths(found)[0])

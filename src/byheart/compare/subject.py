@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from byheart.compare.results import Row, SuiteName
-from byheart.engines.base import Engine, PagedEngine
+from byheart.engines.base import Engine, PagedEngine, SnapshotEngine
 from byheart.errors import InputError
 from byheart.runtime.answer import Answer, Event, Progress
 from byheart.runtime.ollama_prompt import estimate
@@ -68,7 +68,8 @@ class Subject:
 
     def ask(self, requests: Sequence[Request]) -> list[Answer]:
         """Questions on one text, which the first one reads. The others then decode together, from the store."""
-        together = self.paged and self.runner.settings.store  # otherwise from memory, which serves one at a time
+        live = not self.engine or (isinstance(self.engine, SnapshotEngine) and self.engine.trimmable)
+        together = self.runner.settings.store and not live  # otherwise from memory, which serves one at a time
         jobs = (self.runner.submit(replace(request, store=together)) for request in requests)
         first = self.follow(next(jobs))
         return [first, *(self.follow(job, quiet=True) for job in (list(jobs) if together else jobs))]

@@ -87,6 +87,10 @@ class Table:
     def headings(self) -> list[str]:
         return [*self.labels, *(measure.heading for measure in self.measures), "n"]
 
+    @property
+    def has_intervals(self) -> bool:
+        return any(interval for _, cells, _ in self.lines for _, interval in cells)
+
     def plain(self) -> list[list[str]]:
         return [
             [*labels, *(f"{value} ({interval})" if interval else value for value, interval in cells), str(n)]
