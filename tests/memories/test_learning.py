@@ -66,7 +66,7 @@ def test_the_missing_extra_is_named(run, home, notes, monkeypatch):
 def test_a_tiny_model_learns_and_its_memory_travels(run, tmp_path):
     from tests.models import originals
 
-    originals.save(tmp_path / "base")
+    originals.save(tmp_path / "base", max_position_embeddings=4096)
     (tmp_path / "a.md").write_text("The last ferry leaves Skarrow at nine. Its captain is Ilse Varga.")
     result = run("learn", "ferry", "a.md", "-m", "base:f32", "--minutes", 0.1, "--json")
     assert result.status == 0, result.err
