@@ -11,6 +11,8 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
+#undef _mm512_madd_epi16  // SIMDe 0.7 gives it four arguments
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #elif defined(BYHEART_AVX512) || defined(BYHEART_AVX2)
 #include <immintrin.h>
 #elif defined(BYHEART_NEON)

@@ -27,8 +27,10 @@ def page_costs(sample: Sample, progress: Callable[[str, int, int], None]) -> Flo
         errors = [_attention_errors(sample, probe, layer, exact, others) for probe in sample.probes]
         tried = slice(layer % 2, None, 2)  # half of the probes are enough for one number
         mixed = [_with_layer(sample, *pair, layer) for pair in zip(sample.sheets, sealed[TRIED - 2], strict=True)]
-        caused = sum(float(error[..., TRIED - 2].sum()) for error in errors[tried])
-        costs.append(sum(errors) * np.float32(sample.divergence(mixed, sample.probes[tried]) / max(caused, 1e-30)))
+        caused = float(np.mean(errors[tried], 0)[..., TRIED - 2].sum())
+        costs.append(
+            np.mean(errors, 0) * np.float32(sample.divergence(mixed, sample.probes[tried]) / max(caused, 1e-30))
+        )
         progress("measuring", layer + 1, layers)
     return np.stack(costs, 1)[1:]
 
@@ -50,7 +52,7 @@ def _decode(sample: Sample, sheets: list[Sheet], layer: int) -> Floats:
 
 
 def _attention_errors(sample: Sample, probe: Probe, layer: int, exact: Floats, others: list[Floats]) -> Floats:
-    """The squared change of a probe's outputs, were one side of one page alone compressed: [sheet][head][side][width]."""
+    """How far, squared, each side of each page alone moves a probe's outputs: [sheet][head][side][width]."""
     _, heads, sheets, _, dim = exact.shape
     (cap, window), depth, count = sample.variants[layer], probe.depth, len(probe.tokens)
     own = _decode(sample, [probe.own], layer)

@@ -81,7 +81,10 @@ class Step:
 class Engine(ABC):
     tokenizer: Tokenizer
     identity: str  # all that determines keys and values, besides the tokens and the adapter
+    reason: str  # why it reuses in the way that it does, for the trace
+    origin = ""  # a digest of the weights as their makers published them, which conversions share
     window: int
+    longest_answer = 0  # where a request sets no limit; 0 leaves it to the window
     batch: int  # the most tokens that one step may read
     sequences: int  # the most steps in one run; all but one of them decode a single token
     notes: list[str]  # fallbacks taken while loading, for the trace
@@ -104,6 +107,7 @@ class PagedEngine(Engine):
     shape: Shape
     movable: bool  # whether pages may be attached at other positions than they were read at
     kernels: str
+    reason = "the model passed the self-check"
     # Recurrent layers keep a state for each context besides its pages. It starts empty, `attach` leaves it as it
     # is, and it cannot be retracted.
     recurrent = False
@@ -129,7 +133,6 @@ class SnapshotEngine(Engine):
     """Keeps one sequence in a cache of its own, which can only be saved and restored whole."""
 
     sequences = 1
-    reason: str  # why pages are not used
     trimmable: bool  # whether a state also serves its prefixes; recurrent and sliding-window ones do not
 
     @abstractmethod

@@ -157,4 +157,6 @@ def _import(conversion: Conversion, progress: Callable[[str], None], folder: Pat
 
     source = folder or Path(conversion.source)
     name = Path(conversion.source).name
-    return conversion.make(source, lambda path: write_model(source, path, name, conversion.variant, progress))
+    return conversion.make(
+        source, lambda path: write_model(source, path, name, conversion.variant, progress), is_model=True
+    )

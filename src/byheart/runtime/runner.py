@@ -83,7 +83,8 @@ class Runner:
         shelf = Shelf(self.store, self.name, writes=self.settings.store and request.store, adapter=request.adapter)
         prompt = self.prompter.build(request)
         room = self.engine.window - len(prompt.tokens)
-        reply = Reply(self.prompter.template, request, prompt, min(request.max_tokens or self.engine.longest_answer or room, room))
+        limit = min(request.max_tokens or self.engine.longest_answer or room, room)
+        reply = Reply(self.prompter.template, request, prompt, limit)
         if request.max_tokens and request.max_tokens > room:
             prompt.notes.append(f"The window has room for {room} tokens of answer, so max_tokens is capped there.")
         answer = functools.partial(self._answer, request, prompt, reply, shelf, started, since(started))
