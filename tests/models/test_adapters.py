@@ -30,10 +30,16 @@ def train(base, folder, seed=0, **options):
         ("llama", {"target_modules": ["q_proj", "v_proj"], "layers_to_transform": [1]}),
         ("qwen2", PATTERNS),
         ("qwen2", {"target_modules": ["k_proj", "lm_head"]}),
+        ("qwen3", {}),
+        ("gemma2", {}),
+        ("gemma3_text", {}),
     ],
 )
 def test_logits_match_peft(tmp_path, home, family, options):
-    expected = originals.logits(train(originals.save(tmp_path / "m", family), tmp_path / "a", **options), TOKENS)
+    sizes = {"head_dim": 32, "query_pre_attn_scalar": 32} if "gemma" in family else {}
+    expected = originals.logits(
+        train(originals.save(tmp_path / "m", family, **sizes), tmp_path / "a", **options), TOKENS
+    )
     model = resolve(f"{tmp_path / 'm'}:f32", home)
     adapter = resolve_adapter(str(tmp_path / "a"), model, home)
     assert stock.error(stock.logits(model, TOKENS, adapter=adapter), expected) < 0.005

@@ -15,6 +15,15 @@ from tests.models import originals, stock
 TOKENS = np.random.default_rng(0).integers(3, 300, 150).tolist()
 SCALED = {"rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA3 = SCALED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 40, "num_hidden_layers": 3}
+GEMMA3_ROPES = {
+    "full_attention": {"rope_type": "linear", "rope_theta": 5e4, "factor": 4.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+}
+GEMMA3 = GEMMA | {"rope_parameters": GEMMA3_ROPES, "layer_types": ["sliding_attention"] * 2 + ["full_attention"]}
+PHI3 = {"pad_token_id": 0, "eos_token_id": 2}
+LONG = {"rope_type": "longrope", "rope_theta": 1e4, "partial_rotary_factor": 0.75}
+LONG |= {"long_factor": np.linspace(1, 8, 12).tolist(), "short_factor": np.linspace(1, 2, 12).tolist()}
 
 
 @pytest.fixture
@@ -35,13 +44,33 @@ def folder(tmp_path):
         ("mistral", {"sliding_window": 256}),
         ("qwen2", {"tie_word_embeddings": True}),
         ("qwen2", {"rope_parameters": SCALED | {"rope_type": "yarn"}}),
+        ("qwen3", {"head_dim": 64}),
+        ("gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 8.0}),
+        ("gemma3_text", GEMMA3),
+        ("phi3", PHI3 | {"sliding_window": 256}),
+        ("phi3", PHI3 | {"rope_parameters": LONG, "original_max_position_embeddings": 128}),
     ],
 )
 def test_logits_match_transformers(tmp_path, home, family, options):
     model = originals.save(tmp_path / "m", family, **options)
     path = resolve(f"{tmp_path / 'm'}:f32", home)
     assert stock.error(stock.logits(path, TOKENS), originals.logits(model, TOKENS)) < 0.005
-    assert describe(path)["window"] == options.get("sliding_window", 512)
+    assert describe(path)["window"] == (512 if "gemma" in family else options.get("sliding_window", 512))
+
+
+def test_gemma3_as_transformers_4_saved_it(tmp_path, home):
+    model = originals.save(tmp_path, "gemma3_text", **GEMMA3)
+    older = {"rope_theta": 5e4, "rope_local_base_freq": 300, "rope_scaling": {"rope_type": "linear", "factor": 4}}
+    originals.edit(tmp_path / "config.json", rope_parameters=None, layer_types=None, sliding_window_pattern=3, **older)
+    assert stock.error(stock.logits(resolve(f"{tmp_path}:f32", home), TOKENS), originals.logits(model, TOKENS)) < 0.005
+
+
+def test_an_added_run_of_spaces_is_spelled_with_spaces(tmp_path, home):
+    tokenizer = originals.sentencepiece("gemma")
+    tokenizer.add_tokens(["▁▁▁▁"])
+    originals.save(tmp_path, tokenizer=tokenizer)
+    model = stock.load(resolve(str(tmp_path), home), vocab_only=True)
+    assert model.detokenize([tokenizer.token_to_id("▁▁▁▁")]) == b"    "
 
 
 def test_rope_settings_as_transformers_4_saved_them(tmp_path, home):
@@ -62,9 +91,9 @@ def test_weights_types(tmp_path, home, suffix, weights, limit):
     assert stock.error(stock.logits(path, TOKENS), originals.logits(model, TOKENS)) < limit
 
 
-@pytest.mark.parametrize("style", ["gpt2", "smollm", "llama3", "qwen2", "metaspace", "prepend"])
+@pytest.mark.parametrize("style", ["gpt2", "smollm", "llama3", "qwen2", "metaspace", "prepend", "gemma"])
 def test_tokens_match_the_original(tmp_path, home, style):
-    tokenizer = (originals.sentencepiece if style in ("metaspace", "prepend") else originals.byte_level)(style)
+    tokenizer = (originals.sentencepiece if style in ("metaspace", "prepend", "gemma") else originals.byte_level)(style)
     originals.save(tmp_path / "m", tokenizer=tokenizer)
     texts = [*originals.TEXTS, "the pages return 1945 lamps</s>"]
     assert stock.tokenize(resolve(str(tmp_path / "m"), home), texts) == [tokenizer.encode(t).ids for t in texts]
@@ -154,7 +183,8 @@ def test_an_import_outlives_its_folder_until_removed(folder, home, user):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_type": "gemma2"}, "model_type 'gemma2'"),
+        ({"model_type": "qwen3_5"}, "model_type 'qwen3_5'.*GGUF.*`transformers:`"),
+        ({"model_type": "gemma2", "query_pre_attn_scalar": 7}, "query_pre_attn_scalar 7"),
         ({"hidden_act": "gelu"}, "hidden_act 'gelu'"),
         ({"quantization_config": {"quant_method": "awq"}}, "'awq'"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_type 'dynamic'"),

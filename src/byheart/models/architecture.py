@@ -1,4 +1,4 @@
-"""A Llama- or Qwen2-family config.json, in llama.cpp's terms."""
+"""A config.json, in llama.cpp's terms."""
 
 import math
 import re
@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from byheart.errors import ModelError
 from byheart.models.safetensors import read_json, reading
 
-FAMILIES = {"llama": "llama", "mistral": "llama", "qwen2": "qwen2"}
+# Those with a matrix for each projection, whose adapters can be converted too.
+FAMILIES = {name: name for name in ("llama", "qwen2", "qwen3", "gemma2")} | {
+    "mistral": "llama",
+    "gemma3_text": "gemma3",
+}
+REMEDY = "Use a GGUF of this model, or put `transformers:` before its name."
+_IMPORTED = FAMILIES | {"phi3": "phi3"}
 _MODULES = {
     "model.embed_tokens": "token_embd",
     "model.norm": "output_norm",
@@ -25,15 +31,32 @@ _MODULES = {
     "mlp.gate_proj": "ffn_gate",
     "mlp.up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
+    "self_attn.q_norm": "attn_q_norm",
+    "self_attn.k_norm": "attn_k_norm",
+    "self_attn.qkv_proj": "attn_qkv",
+    "mlp.gate_up_proj": "ffn_up",
 }
+_GEMMA_MODULES = _MODULES | {
+    "post_attention_layernorm": "post_attention_norm",
+    "pre_feedforward_layernorm": "ffn_norm",
+    "post_feedforward_layernorm": "post_ffw_norm",
+}
+_ROPE_TYPES = {
+    "llama": ("linear", "yarn", "llama3"),
+    "qwen2": ("linear", "yarn"),
+    "qwen3": ("linear", "yarn"),
+    "gemma3": ("linear",),
+    "phi3": ("longrope",),
+}
+_GEMMA_27B_LAYERS = {"gemma2": 46, "gemma3": 62}  # by which llama.cpp knows those, and scales their queries otherwise
 # llama.cpp takes no other value of these from a file.
 _FIXED_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True, "mscale": None, "mscale_all_dim": None}
 
 
-def gguf_name(module: str) -> str | None:
+def gguf_name(module: str, architecture: str = "llama") -> str | None:
     """llama.cpp's name for one of transformers' modules."""
     layer = re.fullmatch(r"model\.layers\.(\d+)\.(.+)", module)
-    name = _MODULES.get(layer[2] if layer else module)
+    name = (_GEMMA_MODULES if architecture.startswith("gemma") else _MODULES).get(layer[2] if layer else module)
     return f"blk.{layer[1]}.{name}" if layer and name else name
 
 
@@ -55,30 +78,42 @@ class Architecture:
         self._path = folder / "config.json"
         config = self._config = read_json(self._path)
         with reading(self._path):
-            self._require("model_type", config["model_type"], *FAMILIES)
-            self._require("hidden_act", config.get("hidden_act", "silu"), "silu")
+            self._require("model_type", config["model_type"], *_IMPORTED)
+            self.name = _IMPORTED[config["model_type"]]
+            self.is_gemma = self.name.startswith("gemma")
+            key, usual = ("hidden_activation", "gelu_pytorch_tanh") if self.is_gemma else ("hidden_act", "silu")
+            self._require(key, config.get(key, usual), usual)
             self._require("quantization", (config.get("quantization_config") or {}).get("quant_method"), None)
-            self.name = FAMILIES[config["model_type"]]
+            if self.name not in ("llama", "qwen2"):
+                self._require("attention_bias", config.get("attention_bias"), False, None)
             self.vocabulary = int(config["vocab_size"])
-            self.tied = bool(config.get("tie_word_embeddings"))
+            self.tied = bool(config.get("tie_word_embeddings", self.is_gemma))
             self._width, self._inner = int(config["hidden_size"]), int(config["intermediate_size"])
             self._layers, self._heads = int(config["num_hidden_layers"]), int(config["num_attention_heads"])
             self._kv_heads = int(config.get("num_key_value_heads") or self._heads)
             self.head_size = int(config.get("head_dim") or self._width // self._heads)
-            self.rope_factors: NDArray[np.float32] | None = None
-            self.settings = self._sizes() | self._rope()
-            # Inside a sliding window, plain attention computes the same.
-            if config.get("sliding_window") and config.get("use_sliding_window", config["model_type"] == "mistral"):
+            self.rope_factors: dict[str, NDArray[np.float32]] = {}  # by the name of their tensor
+            self.settings = self._sizes() | self._rope() | (self._gemma() if self.is_gemma else {})
+            # llama.cpp slides no window for these, but inside one, plain attention computes the same.
+            slides = config.get("use_sliding_window", config["model_type"] in ("mistral", "phi3"))
+            if config.get("sliding_window") and slides and not self.is_gemma:
                 self.settings["context_length"] = min(self.settings["context_length"], config["sliding_window"])
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each module's weight."""
         width, inner = self._width, self._inner
         queries, keys = self._heads * self.head_size, self._kv_heads * self.head_size
-        layer: dict[str, tuple[int, ...]] = {"attn_norm": (width,), "attn_q": (queries, width)}
-        layer |= {"attn_k": (keys, width), "attn_v": (keys, width), "attn_output": (width, queries)}
-        layer |= {"ffn_norm": (width,), "ffn_gate": (inner, width), "ffn_up": (inner, width)}
-        layer |= {"ffn_down": (width, inner)}
+        layer: dict[str, tuple[int, ...]] = {"attn_norm": (width,)}
+        if self.name == "phi3":
+            layer |= {"attn_qkv": (queries + 2 * keys, width), "ffn_up": (2 * inner, width)}
+        else:
+            layer |= {"attn_q": (queries, width), "attn_k": (keys, width), "attn_v": (keys, width)}
+            layer |= {"ffn_gate": (inner, width), "ffn_up": (inner, width)}
+        layer |= {"attn_output": (width, queries), "ffn_norm": (width,), "ffn_down": (width, inner)}
+        if self.name in ("qwen3", "gemma3"):
+            layer |= {"attn_q_norm": (self.head_size,), "attn_k_norm": (self.head_size,)}
+        if self.is_gemma:
+            layer |= {"post_attention_norm": (width,), "post_ffw_norm": (width,)}
         return {
             "token_embd": (self.vocabulary, width),
             **{f"blk.{index}.{name}": shape for index in range(self._layers) for name, shape in layer.items()},
@@ -98,22 +133,57 @@ class Architecture:
             "attention.key_length": self.head_size,
             "attention.value_length": self.head_size,
             "attention.layer_norm_rms_epsilon": float(self._config.get("rms_norm_eps", 1e-6)),
-            "rope.dimension_count": self.head_size,
         }
+
+    def _gemma(self) -> dict[str, Any]:
+        config, second = self._config, self.name == "gemma2"
+        scalar = self._width // self._heads if self._layers == _GEMMA_27B_LAYERS[self.name] else self.head_size
+        self._require("query_pre_attn_scalar", config["query_pre_attn_scalar"], scalar)
+        self._require("use_bidirectional_attention", config.get("use_bidirectional_attention"), False, None)
+        period = config.get("sliding_window_pattern", 2 if second else 6)
+        listed = [kind == "sliding_attention" for kind in config.get("layer_types") or []]
+        settings = {
+            "attention.sliding_window": int(config["sliding_window"]),
+            "attention.sliding_window_pattern": listed or period,
+        }
+        caps = {key: config.get(key) for key in ("attn_logit_softcapping", "final_logit_softcapping")}
+        if second:  # llama.cpp always caps and ties this one
+            self._require("tie_word_embeddings", self.tied, True)
+            for key in (key for key, cap in caps.items() if not cap):
+                self._require(key, caps[key])
+        else:
+            self._require("attn_logit_softcapping", caps["attn_logit_softcapping"], None)
+            local = (config.get("rope_parameters") or {}).get("sliding_attention", {})
+            self._require("rope_type", local.get("rope_type", "default"), "default")
+            settings["rope.freq_base_swa"] = float(local.get("rope_theta") or config.get("rope_local_base_freq", 10000))
+        return settings | {key: float(cap) for key, cap in caps.items() if cap}
 
     def _rope(self) -> dict[str, Any]:
         # transformers 5 moved rope_theta and rope_scaling into rope_parameters.
-        rope = self._config | (self._config.get("rope_scaling") or self._config.get("rope_parameters") or {})
+        given = self._config.get("rope_scaling") or self._config.get("rope_parameters") or {}
+        rope = self._config | given.get("full_attention", given)
         kind = rope.get("rope_type") or rope.get("type") or "default"
-        self._require("rope_type", kind, "default", "linear", "yarn", *(["llama3"] * (self.name == "llama")))
-        self._require("partial_rotary_factor", rope.get("partial_rotary_factor") or 1, 1)
-        base = float(rope.get("rope_theta", 10000))
-        settings: dict[str, Any] = {"rope.freq_base": base}
+        self._require("rope_type", kind, "default", *_ROPE_TYPES.get(self.name, ()))
+        share = rope.get("partial_rotary_factor") or 1
+        if self.name != "phi3":
+            self._require("partial_rotary_factor", share, 1)
+        base = float(rope.get("rope_theta", 1e6 if self.name == "gemma3" else 1e4))
+        settings: dict[str, Any] = {"rope.freq_base": base, "rope.dimension_count": int(self.head_size * share)}
         if kind == "llama3":
-            self.rope_factors = _llama3_factors(rope, base, self.head_size)
+            self.rope_factors["rope_freqs.weight"] = _llama3_factors(rope, base, self.head_size)
+        elif kind == "longrope":
+            settings |= self._long_rope(rope)
         elif kind != "default":
             settings |= {"rope.scaling.type": kind, "rope.scaling.factor": float(rope["factor"])}
         return settings | (self._yarn(rope) if kind == "yarn" else {})
+
+    def _long_rope(self, rope: dict[str, Any]) -> dict[str, Any]:
+        for kind in ("long", "short"):
+            self.rope_factors[f"rope_factors_{kind}.weight"] = np.array(rope[f"{kind}_factor"], np.float32)
+        original = int(rope["original_max_position_embeddings"])
+        factor = rope.get("factor") or rope["max_position_embeddings"] / original
+        magnitude = rope.get("attention_factor") or math.sqrt(1 + math.log(max(factor, 1), original))
+        return {"rope.scaling.original_context_length": original, "rope.scaling.attn_factor": float(magnitude)}
 
     def _yarn(self, rope: dict[str, Any]) -> dict[str, Any]:
         for key, usual in _FIXED_YARN.items():
@@ -129,9 +199,7 @@ class Architecture:
 
     def _require(self, key: str, value: object, *supported: object) -> None:
         if value not in supported:
-            raise ModelError(
-                f"The {key} {value!r} in {self._path} cannot be imported. Use a GGUF of this model instead."
-            )
+            raise ModelError(f"The {key} {value!r} in {self._path} cannot be imported. {REMEDY}")
 
 
 def _llama3_factors(rope: dict[str, Any], base: float, head_size: int) -> NDArray[np.float32]:

@@ -1,4 +1,4 @@
-"""Turns a folder of Llama- or Qwen2-family safetensors into a GGUF file."""
+"""Turns a folder of safetensors into a GGUF file."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,7 +14,6 @@ from byheart.models.safetensors import Tensor, read_tensors, weight_files
 from byheart.models.vocabulary import tokenizer_fields
 from byheart.models.writer import Layout, write_gguf
 
-_ROPE_FACTORS = "rope_freqs.weight"
 _ROWS_AT_ONCE = 1024
 
 
@@ -30,19 +29,20 @@ def write_model(folder: Path, target: Path, name: str, weights: str, progress: C
         **tokenizer_fields(folder, model.vocabulary),
     }
     layout: Layout = {key: (t.shape, _stored_type(key, t.shape, weights)) for key, t in tensors.items()}
-    if model.rope_factors is not None:
-        layout[_ROPE_FACTORS] = model.rope_factors.shape, GGMLQuantizationType.F32
+    layout |= {key: (factors.shape, GGMLQuantizationType.F32) for key, factors in model.rope_factors.items()}
 
     def blocks(key: str) -> Iterator[NDArray[Any]]:
         progress(f"Importing {name} as {weights}: tensor {list(layout).index(key) + 1} of {len(layout)}")
-        if key == _ROPE_FACTORS:
-            yield np.asarray(model.rope_factors)
+        if key in model.rope_factors:
+            yield model.rope_factors[key]
             return
         order = row_order(model.name, key, tensors[key].shape[0], model.head_size)
         for start in range(0, len(order), _ROWS_AT_ONCE):
             rows = tensors[key].read(order[start : start + _ROWS_AT_ONCE])
             if not np.isfinite(rows).all():
                 raise ModelError(f"{folder} has weights that are not finite in {key}. Use another checkpoint.")
+            if model.is_gemma and key.endswith("norm.weight"):  # which transformers keeps less one
+                rows += 1
             yield quants.quantize(rows, layout[key][1])
 
     write_gguf(target, model.name, fields, layout, blocks)
@@ -57,7 +57,7 @@ def _tensors(folder: Path, model: Architecture) -> dict[str, Tensor]:
             module, _, part = key.rpartition(".")
             if part == "inv_freq":  # old checkpoints saved RoPE's frequencies, which follow from the config
                 continue
-            name = gguf_name(module) or ""
+            name = gguf_name(module, model.name) or ""
             shape = shapes.get(name, ())
             if not shape or tensor.shape != {"weight": shape, "bias": shape[:1]}.get(part):
                 raise ModelError(

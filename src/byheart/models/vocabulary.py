@@ -7,6 +7,7 @@ from typing import Any
 from gguf import TokenType
 
 from byheart.errors import ModelError
+from byheart.models.architecture import REMEDY
 from byheart.models.safetensors import read_json, reading
 from byheart.models.tokenizer_files import chat_templates, is_control, role_tokens, tokenizer_config
 
@@ -37,6 +38,11 @@ def tokenizer_fields(folder: Path, size: int) -> dict[str, Any]:
         merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
         if model.get("byte_fallback"):
             fields = _sentencepiece(tokenizer, tokens, merges, path)
+            # llama.cpp matches and prints an added word as it is spelled, and Gemma's runs of spaces are such.
+            tokens = [
+                t.replace("▁", " ") if kind == TokenType.USER_DEFINED else t
+                for t, kind in zip(tokens, types, strict=True)
+            ]
         else:
             fields = _byte_level(tokenizer, merges, path)
         fields |= {"tokens": tokens, "token_type": types} | _special_ids(folder, tokenizer, config, tokens)
@@ -96,6 +102,8 @@ def _sentencepiece(tokenizer: dict[str, Any], tokens: list[str], merges: list[li
                 prefix = prefix or scheme != "never"
             case {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}:
                 pass
+            case {"type": "Split", "pattern": {"String": " "}}:  # Gemma's, where no space is left to split at
+                pass
             case _:
                 raise _unsupported(path, "pre-tokenizer", step["type"])
     # llama.cpp joins the pair whose result scores highest, so an earlier merge needs a higher score.
@@ -129,4 +137,4 @@ def _steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
 
 
 def _unsupported(path: Path, what: str, name: str) -> ModelError:
-    return ModelError(f"The {what} {name!r} in {path} cannot be imported. Use a GGUF of this model instead.")
+    return ModelError(f"The {what} {name!r} in {path} cannot be imported. {REMEDY}")
