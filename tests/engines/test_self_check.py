@@ -133,6 +133,11 @@ def test_another_ggml_and_odd_heads_are_refused(check, tmp_path, tiny_path, monk
     assert "ggml is at" in check(tiny_path)[0]["refusal"]
 
 
+def test_attention_in_chunks_is_not_taken_for_a_sliding_window(check, tmp_path, monkeypatch):
+    monkeypatch.setattr(hooked, "Hook", type("Chunked", (Hook,), {"visible": (1, 4)}))
+    assert "neither" in check(tiny.gguf(tmp_path / "model.gguf", arch="gemma3"))[0]["refusal"]
+
+
 def load(home, path):
     engine = open_engine(load_settings(home, model=str(path)))
     engine.close()

@@ -107,6 +107,14 @@ class Rig:
         assert uncounted in (0, len(self.runner.prompter.head)), "cached_tokens is not true"
         return result
 
+    def cancel_midway(self, prompt, **options):
+        jobs = []
+        self.before_run = lambda _: self.computed > 256 and jobs[0].cancel()
+        with self.runner.scheduler._lock:  # so that it cannot run before it is in the list
+            jobs.append(self.runner.submit(self.request(prompt, **options)))
+        *_, answer = jobs[0]
+        assert answer.finish_reason == "cancelled"
+
     def turn(self, messages, question, **options):
         """Ask within a chat. The reply that joins it is prose, since a tiny model's own is not valid text."""
         messages.append(user(question))

@@ -61,12 +61,8 @@ def test_a_like_prompt_supersedes_no_pack_and_no_other_chat(restart):
 
 
 def test_a_cancelled_read_is_kept_for_the_retry(restart):
-    rig, jobs = restart(), []
-    rig.before_run = lambda _: rig.computed > 256 and jobs[0].cancel()
-    with rig.runner.scheduler._lock:  # so that it cannot run before it is in the list
-        jobs.append(rig.runner.submit(rig.request("Why?", file=prose(1, 1500))))
-    *_, answer = jobs[0]
-    assert answer.finish_reason == "cancelled"
+    rig = restart()
+    rig.cancel_midway("Why?", file=prose(1, 1500))
     assert ask_rightly(restart(), "Why?", file=prose(1, 1500)).cached_tokens == rig.computed < 1000
 
 
