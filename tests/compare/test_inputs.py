@@ -69,7 +69,7 @@ def test_every_form_of_question_is_read(tmp_path):
     (tmp_path / "articles").mkdir()
     (tmp_path / "articles" / "a[1].md").write_text("Filed.")
     longbench = {"input": "Who?", "context": "Inline.", "answers": ["A", "B"], "length": 1, "all_classes": None}
-    file = write(tmp_path / "q.jsonl", longbench, {"question": "Cost?", "answer": 7, "file": "a[1].md"})
+    file = write(tmp_path / "q.jsonl", longbench, {"question": "Cost?", "answer": 7.0, "file": "a[1].md"})
     file.write_bytes(
         b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n") + b'{"question":"?","answer":1.50}'
     )

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 Item = TypeVar("Item")
 Z = 1.96
+_FEWEST_BLOCKS = 4  # with fewer, an interval of KL or perplexity spans many powers of ten
 _STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571)  # for 1 to 5 degrees of freedom
 
 
@@ -29,7 +30,7 @@ def mean(values: ArrayLike, *, block: int = 1, least: float = -math.inf, most: f
     """Student's interval. Where neighbours are alike, as tokens are, each `block` of them counts as one sample."""
     samples = np.asarray(values, float)
     value, blocks = float(samples.mean()), len(samples) // block
-    if blocks < 2:
+    if blocks < (2 if block == 1 else _FEWEST_BLOCKS):
         return Estimate(value, n=len(samples))
     spread = float(np.std([part.mean() for part in np.array_split(samples, blocks)], ddof=1))
     margin = _student(blocks - 1) * spread / blocks**0.5

@@ -49,7 +49,8 @@ def read_questions(file: Path, shared: str = "") -> list[Question]:
 
 def _question(line: str, source: str, named: Callable[[str], str], shared: str) -> Question:
     try:
-        fields = json.loads(line, parse_int=str, parse_float=str)  # an answer of 1.50 is sought as it is written
+        # An answer of 1.50 is sought as it is written, but 12.0 is how a data frame exports 12.
+        fields = json.loads(line, parse_int=str, parse_float=lambda number: number.removesuffix(".0"))
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):
