@@ -2,23 +2,21 @@
 
 import json
 import os
-import platform
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from statistics import mean, stdev
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from byheart import models
+from byheart.compare import results
 from byheart.pages import choose_kernels
 from byheart.settings import load_settings
 
 THREADS = 2
-ANSWER_TOKENS = 40  # the longest answer when accuracy is scored
 # A child's peak memory starts from its parent's, so a small process stands between.
 _WATCHER = """
 import resource, subprocess, sys, time
@@ -28,14 +26,12 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN
 """
 
 
+def kernels() -> str:
+    return choose_kernels(load_settings().kernels)
+
+
 def processor() -> str:
-    name, info = platform.processor() or platform.machine(), Path("/proc/cpuinfo")
-    if info.exists():
-        fields = {
-            key.strip(): value.strip() for key, _, value in (x.partition(":") for x in info.read_text().split("\n"))
-        }
-        name = f"{fields.get('model name', name)} (family {fields.get('cpu family')}, model {fields.get('model')})"
-    return f"{name}, {choose_kernels()} kernels"
+    return results.processor(kernels())
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -90,18 +86,3 @@ def articles(data: Path) -> list[Path]:
 
 def questions(data: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (data / "xquad" / "questions.jsonl").read_text("utf-8").splitlines()]
-
-
-def is_right(answer: str, question: dict[str, Any]) -> bool:
-    return any(gold.lower() in answer.lower() for gold in question["answers"])
-
-
-def evenly(items: Sequence[Any], count: int) -> list[Any]:
-    return [items[i * len(items) // count] for i in range(count)] if count < len(items) else list(items)
-
-
-def paired(ours: Sequence[bool], theirs: Sequence[bool]) -> str:
-    """Two accuracies on the same questions, and their difference in points with its 95% interval."""
-    differences = [100 * (a - b) for a, b in zip(ours, theirs, strict=True)]
-    margin = 1.96 * stdev(differences) / len(differences) ** 0.5
-    return f"{mean(ours):.1%} against {mean(theirs):.1%} of {len(ours)}: {mean(differences):+.1f} ± {margin:.1f}"

@@ -61,12 +61,12 @@ def ours(home: Path, model: Path, **variables: str) -> Any:
     return _running(command, {"BYHEART_HOME": str(home), "BYHEART_THREADS": str(THREADS), **variables})
 
 
-def peer(program: Path, home: Path, model: Path, setting: str, slots: int, window: int) -> Any:
+def peer(program: Path, home: Path, model: Path, setting: str, slots: int, window: int, *more: str) -> Any:
     attention, cache = setting.split("-")
     flags = ["--flash-attn", "on", "--cache-type-v", cache] if attention == "flash" else ["--flash-attn", "off"]
     flags += ["--cache-type-k", cache, "--slot-save-path", str(home), "--offline"]
     sizes = ["--parallel", slots, "--ctx-size", slots * window, "--threads", THREADS]
-    return _running([program, "-m", model, *flags, *sizes], {})
+    return _running([program, "-m", model, *flags, *sizes, *more], {})
 
 
 @contextmanager

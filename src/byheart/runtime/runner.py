@@ -13,7 +13,6 @@ from byheart.engines.base import Adapter, PagedEngine, SnapshotEngine
 from byheart.pages import LAYOUT_VERSION, PageFormat
 from byheart.runtime.answer import Answer, Progress, Source, Timings, Usage
 from byheart.runtime.blocks import chat_tag
-from byheart.runtime.checkpoints import AtHand
 from byheart.runtime.decoding import Decoding
 from byheart.runtime.page_reader import PageReader
 from byheart.runtime.prompt import Part, Prompt, Prompter
@@ -22,6 +21,7 @@ from byheart.runtime.reply import Reply
 from byheart.runtime.request import Request
 from byheart.runtime.scheduler import Cancelled, Emit, Job, Listener, Scheduler, Work
 from byheart.runtime.selectors import resolve_pages
+from byheart.runtime.sheets import AtHand
 from byheart.runtime.shelf import Shelf, as_imported, chain
 from byheart.runtime.snapshot_reader import SnapshotReader
 from byheart.runtime.tracing import describe_adapter, describe_run, keep_answer, keeping_failure, since
