@@ -14,6 +14,7 @@ import byheart
 from benchmarks import common, servers
 from benchmarks.peer import SETTINGS
 from benchmarks.servers import Server
+from byheart.compare.intervals import evenly
 from byheart.engines import open_engine
 from byheart.settings import load_settings
 
@@ -40,7 +41,7 @@ class Bench:
     def __init__(self, home: Path, arguments: argparse.Namespace) -> None:
         self.home, self.arguments = home, arguments
         self.path = common.model_path(arguments.model)
-        self.questions = iter(q["question"] for q in common.evenly(common.questions(arguments.data), 200))
+        self.questions = iter(q["question"] for q in evenly(common.questions(arguments.data), 200))
         with closing(open_engine(load_settings(home, model=str(self.path)))) as engine:
             text = "\n".join(path.read_text("utf-8") for path in common.articles(arguments.data))
             self.pieces = [engine.tokenizer.piece(token) for token in engine.tokenizer.encode(text)]

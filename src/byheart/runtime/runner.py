@@ -107,7 +107,7 @@ class Runner:
 
         def work(emit: Emit) -> Work[None]:
             shelf = Shelf(self.store, self.name, writes=self.settings.store, strict=True, adapter=adapter)
-            reader = self._reader(self._scope(adapter, namespace), shelf, sum(len(p.tokens) for p in parts), emit)
+            reader = self._reader(self.scope(adapter, namespace), shelf, sum(len(p.tokens) for p in parts), emit)
             try:
                 for part in parts:
                     yield from reader.read_block(self.prompter.head, part)
@@ -123,7 +123,7 @@ class Runner:
         missing = []
         for part in parts:
             assert part.block
-            head = chain(self._scope(adapter, part.block.namespace).seed(), self.prompter.head, self.pages.size)
+            head = chain(self.scope(adapter, part.block.namespace).seed(), self.prompter.head, self.pages.size)
             links = chain(head[-1].key, part.tokens, self.pages.size)
             if not all(self.store.find(as_imported(links, part.block.owner))):
                 missing += [link for link, found in zip(links, self.store.find(links), strict=True) if not found]
@@ -133,7 +133,7 @@ class Runner:
         with self.engine.holding(adapter) if adapter else nullcontext():
             yield from work(emit)
 
-    def _scope(self, adapter: Adapter | None, namespace: str, chat: str | None = None) -> Scope:
+    def scope(self, adapter: Adapter | None, namespace: str, chat: str | None = None) -> Scope:
         layout = f" {self.pages.identity} {LAYOUT_VERSION}" if isinstance(self.engine, PagedEngine) else ""
         return Scope(self.engine.identity + layout, adapter, namespace, frozenset([chat_tag(chat)] if chat else []))
 
@@ -151,7 +151,7 @@ class Runner:
     def _answer(
         self, request: Request, prompt: Prompt, reply: Reply, shelf: Shelf, started: float, prompt_ms: float, emit: Emit
     ) -> Work[None]:
-        scope = self._scope(request.adapter, request.namespace, request.chat)
+        scope = self.scope(request.adapter, request.namespace, request.chat)
         reader = self._reader(scope, shelf, len(prompt.tokens), emit)
         marks = dict(zip(request.steps_ms, accumulate(request.steps_ms.values()), strict=True))  # when each step ended
         marks |= {"prompt": prompt_ms, "queue": since(started)}
