@@ -77,7 +77,7 @@ def _load(path: Path) -> Any:
     if not path.exists():
         raise ModelError(f"{path.parent} has no tokenizer.json. Save its tokenizer with transformers.")
     try:
-        tokenizer: Any = tokenizers.Tokenizer.from_file(str(path))
+        tokenizer: Any = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
     except Exception as error:  # the library raises nothing narrower
         raise ModelError(f"Cannot read {path}: {error}. Download or save it again.") from error
     tokenizer.no_truncation()

@@ -135,12 +135,13 @@ class TransformersEngine(PagedEngine):
         self._pager = Pager(layout, model.device, kernels, self._threads)
         self.kernels, self._stateless = self._pager.kernels, KeylessCache(model.config)
         self.notes = [self._pager.note] if self._pager.note else []
-        context, half = self.new_context(EXACT), len(tokens) // 2
-        self._run([Step(context, tokens[:half], logits=False)])
-        (got,) = self._run([Step(context, tokens[half:], logits=True, every=True)])
+        context = self.new_context(EXACT)
+        read = self._run([Step(context, tokens[:-1], logits=True, every=True)])
+        decoded = self._run([Step(context, tokens[-1:], logits=True, decoding=True)])
+        got = np.vstack([logits for logits in read + decoded if logits is not None])
         if not np.isfinite(expected).all():
             raise ModelError(f"The model's logits are not finite in {model.dtype}. Set dtype to float32.")
-        if not (error := np.std(got - expected[half:]) / np.std(expected[half:])) <= TOLERANCES[model.dtype.itemsize]:
+        if not (error := np.std(got - expected) / np.std(expected)) <= TOLERANCES[model.dtype.itemsize]:
             raise unserved(f"its logits there differ from transformers' own by {error:.2f} of their spread")
 
 
