@@ -20,7 +20,7 @@ from byheart.engines.transformers.device.sweep import sweep
 # core takes. Reading shares each unpacked page among four warps and many more rows.
 FEWEST_ROWS, READING_WARPS = 8, 4
 WARPS_A_PROCESSOR = 8  # that fit, with 255 registers for each thread
-MOST_PARTS = 256  # that one program can merge
+MOST_PARTS, MOST_MERGED = 256, 2**15  # the parts, and all their numbers, that fit one program's registers
 
 
 class Kind(NamedTuple):
@@ -37,6 +37,7 @@ class TritonBackend:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         is_cuda = device.type == "cuda"  # otherwise this is Triton's interpreter
+        self._index = device.index if is_cuda else -1  # Triton launches on the current device; -1 leaves that alone
         self._processors = torch.cuda.get_device_properties(device).multi_processor_count if is_cuda else 1
         # A graph holds the addresses of these, so none is ever dropped.
         self._buffers: dict[tuple[Kind, int], Tensor] = {}
@@ -61,7 +62,7 @@ class TritonBackend:
     def append(self, layer: Layer) -> None:
         _, heads, dim = layer.keys.shape
         keys, values = ((x, *x.stride()[:2]) for x in (layer.keys, layer.values))
-        with torch.cuda.device_of(layer.keys):
+        with torch.cuda.device(self._index):
             for kind, tiles in self._tiles.items():
                 append[len(tiles), heads, kind.rows // self._group](
                     tiles, *keys, *values, layer.index * heads, self._line, kind.size, dim, num_warps=1
@@ -74,13 +75,13 @@ class TritonBackend:
         if (key := (dim, layer.rope.split, *layer.rope.frequencies)) not in self._turnings:
             self._turnings[key] = upload(layer.turning(), self._device)
         queries = layer.queries, *layer.queries.stride()[:2], self._turnings[key]
-        log2_e = math.log2(math.e)
+        log2_e, padded = math.log2(math.e), next_power_of_2(dim)
         scoring = layer.scale * log2_e, layer.cap * log2_e or None, layer.window
-        with torch.cuda.device_of(outputs):
+        with torch.cuda.device(self._index):
             for kind, tiles in self._tiles.items():
                 # As many programs as run at once, whatever the contexts' lengths.
                 programs = self._processors * WARPS_A_PROCESSOR // kind.warps
-                parts = min(max(programs // (len(tiles) * heads), 1), MOST_PARTS)
+                parts = min(max(programs // (len(tiles) * heads), 1), MOST_PARTS, MOST_MERGED // padded)
                 sizes = len(tiles), heads, kind.rows, parts, dim + PARTIAL_EXTRA.value
                 partials = outputs.new_empty(sizes, dtype=torch.float32)
                 constants = self._line, kind.size, dim, group, kind.rows, kind.key_bits, kind.value_bits
@@ -88,7 +89,7 @@ class TritonBackend:
                     tiles, *queries, partials, *scoring, layer.index * heads, *constants, num_warps=kind.warps
                 )
                 most = next_power_of_2(parts)
-                warps = min(max(most * next_power_of_2(dim) // 2048, 1), 16)
+                warps = min(max(most * padded // 2048, 1), 16)
                 merge[len(tiles), heads, kind.rows](
                     tiles, partials, outputs, parts, dim, group, kind.rows, most, num_warps=warps
                 )

@@ -58,7 +58,9 @@ class PlainBackend:
 
 def _attend(run: Run, layer: Layer, queries: Tensor, position: int) -> Tensor:
     count, heads, size, device = len(queries), layer.keys.shape[1], run.context.pages.size, queries.device
-    queries = (queries.float() * layer.scale).unflatten(1, (heads, -1)).permute(1, 2, 0, 3)  # [head][group][token][:]
+    queries = torch.unflatten(queries.float() * layer.scale, 1, (heads, -1)).permute(
+        1, 2, 0, 3
+    )  # [head][group][token][:]
     _, group, _, dim = queries.shape
     positions, places = torch.arange(position, position + count, device=device), torch.arange(size, device=device)
     peaks = queries.new_full((heads, group * count, 1), -1e29)
@@ -104,7 +106,7 @@ def _turn(queries: Tensor, layer: Layer, shift: int) -> Tensor:
     turns, partners = layer.turning()
     angles = 2 * np.pi * shift * turns  # on the host, since MPS has no float64
     cosines, sines = upload(np.array([np.cos(angles), np.sin(angles)], np.float32), queries.device)
-    return queries * cosines + queries[..., upload(partners.astype(np.int64), queries.device)] * sines
+    return torch.addcmul(queries * cosines, queries[..., upload(partners.astype(np.int64), queries.device)], sines)
 
 
 def _unpack(sheets: Sequence[DeviceSheet], layer: int) -> tuple[Tensor, Tensor]:
@@ -129,7 +131,7 @@ def _unpack(sheets: Sequence[DeviceSheet], layer: int) -> tuple[Tensor, Tensor]:
             chosen, held = upload(pages, data.device), read(starts[pages], side_bytes(bits, size, dim, keys=not side))
             numbers[chosen] = _decode(held, bits, units[chosen, side], depth, lanes)
         numbers = numbers if side else numbers.mT
-        sides.append(numbers.unflatten(0, (-1, heads)).transpose(0, 1).flatten(1, 2))
+        sides.append(numbers.view(-1, heads, size, dim).transpose(0, 1).flatten(1, 2))
     return sides[0], sides[1]
 
 
@@ -138,8 +140,8 @@ def _decode(held: Tensor, bits: int, units: Tensor, depth: int, lanes: int) -> T
     if bits == EXACT_BITS:
         return held.view(torch.float16).view(-1, depth, lanes).float()
     packed = depth * lanes * bits // 8
-    centres, steps, planes = held.split([held.shape[1] - depth - packed, depth, packed], 1)
-    planes = planes.unflatten(1, (-1, bits, 64))
+    centres, steps, planes = held.split_with_sizes([held.shape[1] - depth - packed, depth, packed], 1)
+    planes = planes.view(len(held), -1, bits, 64)
     codes, low = planes.new_zeros(*planes.shape[:2], 8, 64), 0
     while low < bits:
         width = min(4, 1 << (bits - low).bit_length() - 1)
@@ -154,7 +156,7 @@ def _decode(held: Tensor, bits: int, units: Tensor, depth: int, lanes: int) -> T
 def _rotate(x: Tensor) -> Tensor:
     """The Hadamard rotation, in blocks of the largest power of two that divides the head."""
     size = x.shape[-1] & -x.shape[-1]
-    return (x.unflatten(-1, (-1, size)) @ _hadamard(size, x.device)).flatten(-2)
+    return (torch.unflatten(x, -1, (-1, size)) @ _hadamard(size, x.device)).flatten(-2)
 
 
 @functools.cache
