@@ -30,6 +30,8 @@ from benchmarks.common import (
 from benchmarks.document import document, split_prompt
 from benchmarks.limits import Limits
 from benchmarks.peer import SETTINGS
+from byheart.compare import plots
+from byheart.compare.intervals import Estimate
 from byheart.runtime.runner import Runner
 from byheart.settings import load_settings
 from byheart.store import Store
@@ -131,7 +133,7 @@ class Bench:
         self.add("our cold", result["timings"]["first_token_ms"] / 1000)
         self.add("peer cold", self.peer("answer", best["first"], 1)["first"])
 
-    def report(self, best: dict[str, str]) -> None:
+    def report(self, best: dict[str, str], plot: Path | None) -> None:
         m = {name: median(values) for name, values in self.samples.items()}
         size, limits = m["our bytes"], Limits.measure()
         limit = {}
@@ -185,6 +187,19 @@ class Bench:
                 timing(f"the same, {SHORT} tokens", "short", "ik short", "1×", "ik_llama.cpp"),
             ]
         print_table(["", "byheart", "peer", "ratio", "target", "this machine's limit"], rows)
+        if plot:
+            plot.write_text(self.plot(m), "utf-8")
+
+    def plot(self, m: dict[str, float]) -> str:
+        gains = {
+            "first token, against a saved state": m["peer first"] / m["our first"],
+            "decoding": m["our decode"] / m["peer decode"],
+            "first reading": m["peer read"] / m["our read"],
+            "bytes on disk, against float16": self.f16_bytes / m["our bytes"],
+        }
+        bars = [(f"{label}: {gain:.1f}×", Estimate(gain, 1, gain)) for label, gain in gains.items()]
+        title = f"byheart against llama.cpp, with {len(self.pack):,} tokens of context"
+        return plots.ranges(title, plots.Axis("times faster, or smaller; llama.cpp is 1"), bars)
 
 
 def main() -> None:
@@ -195,6 +210,7 @@ def main() -> None:
     parser.add_argument("--reads", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's llama-sweep-bench")
+    parser.add_argument("--plot", type=Path, help="where to draw the ratios, such as docs/speed.svg")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=SETTINGS, help="the peer's, to try")
     arguments = parser.parse_args()
     os.environ["BYHEART_DRAFTS"] = "false"  # benchmarks.drafts measures those
@@ -209,7 +225,7 @@ def main() -> None:
             log(setting, bench.peer("read", setting))
         for _ in range(arguments.repeats):
             bench.answer(best)
-        bench.report(best)
+        bench.report(best, arguments.plot)
 
 
 if __name__ == "__main__":

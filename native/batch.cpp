@@ -145,6 +145,7 @@ void Batch::start(const Job& job, Tile& tile) const {
   memset(tile.totals, 0, sizeof tile.totals[0] * rows);
   memset(tile.lifts, 0, sizeof tile.lifts[0] * rows);
   std::fill_n(tile.peaks, rows, -1e29f);
+  std::fill_n(tile.hidden, rows, 0);
 }
 
 // The first and the recent sheets usually hold most of the weight, and never more than all of it.
@@ -195,7 +196,7 @@ void Batch::sweep(const Layer& layer, const Job& job, int first_slot, int end_sl
     }
     tile.shortlist = shortlist && s >= policy.first && s < own[0] - recent;
     auto visit = [&](int first, int end, const Sheet& sheet) {
-      std::fill_n(tile.hidden, TILE_ROWS, 0), std::fill_n(tile.visible, TILE_ROWS, 0);
+      if (run.many) std::fill_n(tile.visible, TILE_ROWS, 0);
       for (int r = first; r < end; r++) tile.visible[r] = std::min(slot.tokens, positions[r] - slot.start + 1);
       for (int r = first; layer.window && r < end; r++) tile.hidden[r] = hidden(r, slot);
       const uint8_t* page = sheet.page(layer.index, job.head);

@@ -10,6 +10,8 @@ INLINE int least(int a, int b) { return a < b ? a : b; }
 INLINE int most(int a, int b) { return a > b ? a : b; }
 
 #include "codec.inc"
+#include "unpack.inc"
+#include "dots.inc"
 #include "attend.inc"
 #include "read.inc"
 

@@ -87,6 +87,7 @@ class Engine(ABC):
     longest_answer = 0  # where a request sets no limit; 0 leaves it to the window
     batch: int  # the most tokens that one step may read
     sequences: int  # the most steps in one run; all but one of them decode a single token
+    draft_overhead = 0.0  # what a step of several tokens takes beyond their arithmetic, as a share of a step of one
     notes: list[str]  # fallbacks taken while loading, for the trace
 
     @abstractmethod

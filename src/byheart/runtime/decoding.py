@@ -1,6 +1,6 @@
 """From the prompt's logits to the end of the answer, a step for each token or for each run of guessed ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from byheart.engines.base import Logits
 from byheart.runtime.drafting import Drafter
@@ -19,10 +19,9 @@ class Decoding:
         for event in self._reply.take(logits):
             self._emit(event)
 
-    def go_on(self, prompt: Sequence[int], may_draft: Callable[[], bool]) -> Work[None]:
+    def go_on(self, drafter: Drafter, may_draft: Callable[[], bool]) -> Work[None]:
         """Continue from the first token, which has been taken."""
         reader, reply = self._reader, self._reply
-        drafter = Drafter(prompt)
         drafter.add(reply.tokens[-1])
         while not reply.finish_reason:
             drafts = drafter.draft(reply.room - 1) if reader.drafts and may_draft() else []

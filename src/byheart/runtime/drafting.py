@@ -19,7 +19,8 @@ PRIOR_WEIGHT = 4
 class Drafter:
     """Its choices depend on the tokens alone, never on a clock, so that a request can be repeated."""
 
-    def __init__(self, prompt: Sequence[int]) -> None:
+    def __init__(self, prompt: Sequence[int], overhead: float = 0) -> None:
+        self._overhead = overhead
         self._tokens = np.array(prompt, np.int32)
         self._source = self._match = 0  # where the guess starts, and how many tokens before it match
         self._right = [PRIOR_WEIGHT * chance for chance in PRIOR]
@@ -44,7 +45,7 @@ class Drafter:
             length = min(self._match + ahead, LONGEST_MATCH) - 1
             chance *= self._right[length] / self._tried[length]
             expected += chance
-            if (rate := expected / (1 + DRAFT_COST * (ahead + 1))) > best:
+            if (rate := expected / (1 + self._overhead + DRAFT_COST * (ahead + 1))) > best:
                 count, best = ahead + 1, rate
         drafts: list[int] = self._tokens[self._source : self._source + count].tolist()
         return drafts

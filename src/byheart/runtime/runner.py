@@ -14,6 +14,7 @@ from byheart.pages import LAYOUT_VERSION, PageFormat
 from byheart.runtime.answer import Answer, Progress, Source, Timings, Usage
 from byheart.runtime.blocks import chat_tag
 from byheart.runtime.decoding import Decoding
+from byheart.runtime.drafting import Drafter
 from byheart.runtime.page_reader import PageReader
 from byheart.runtime.prompt import Part, Prompt, Prompter
 from byheart.runtime.reader import Reader, Scope
@@ -161,8 +162,9 @@ class Runner:
         try:
             decoding.take((yield from reader.read(prompt)))
             marks["read"] = since(started)
+            drafter = Drafter(prompt.tokens, self.engine.draft_overhead)
             # Beside other requests, a step has no idle arithmetic for drafts to use.
-            yield from decoding.go_on(prompt.tokens, lambda: self.settings.drafts and self.scheduler.load[0] == 1)
+            yield from decoding.go_on(drafter, lambda: self.settings.drafts and self.scheduler.load[0] == 1)
         except Cancelled:
             for event in reply.end("cancelled"):
                 emit(event)
