@@ -62,7 +62,7 @@ def _attention_errors(sample: Sample, probe: Probe, layer: int, exact: Floats, o
 
         def score(keys: Floats, queries: Floats = queries) -> Floats:
             scores = queries @ keys.swapaxes(1, 2)  # [sheet][row][token]
-            return cap * np.tanh(scores / cap) if cap else scores
+            return np.asarray(cap * np.tanh(scores / cap) if cap else scores, np.float32)
 
         keys, values = np.concatenate([exact[:, head, :depth], own[:, head]], 1)
         positions = np.arange((depth + 1) * PAGE_TOKENS).reshape(-1, 1, PAGE_TOKENS)

@@ -81,7 +81,8 @@ class Sample:
         assert logits is not None
         logits = logits.reshape(len(tokens), -1)
         logits -= logits.max(1, keepdims=True)
-        return logits - np.log(np.exp(logits).sum(1, keepdims=True))
+        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
+        return logits
 
     def _exchange(self, depth: int, state: NDArray[np.uint8] | None, page: list[int]) -> list[int]:
         """A question about some words of a page, and the start of the model's answer."""

@@ -5,7 +5,7 @@ import functools
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -17,7 +17,7 @@ from byheart.runtime.ollama_reply import OllamaReply
 from byheart.runtime.relay import Relay
 from byheart.runtime.request import Request
 from byheart.runtime.scheduler import Cancelled, Emit, Job, Listener, Turn, Work
-from byheart.runtime.tracing import keep_answer, keeping_failure, since
+from byheart.runtime.tracing import describe_answer, keep_answer, keeping_failure, since
 from byheart.settings import Settings
 from byheart.store import Store
 
@@ -129,37 +129,20 @@ class OllamaRunner:
         )
 
     def _trace(self, asking: _Asking, sourced: bool) -> dict[str, Any]:
-        request, reply, packs = asking.request, asking.reply, asking.draft.plan.packs
-        notes = [*request.notes, *asking.notes, *asking.attacher.notes]
-        if packs and not sourced:
-            notes.append("Nothing in the attached text matches the question.")
+        request, reply = asking.request, asking.reply
+        notes = [*asking.notes, *asking.attacher.notes]
         if not reply.last:
             notes.append("Ollama counts tokens only at an answer's end, so this usage is estimated.")
         if reply.finish_reason == "length" and reply.usage.completion_tokens != request.max_tokens:
             notes.append(f"The answer filled Ollama's context of {asking.context} tokens. See the `context` setting.")
-        ends = list(asking.marks.values())
-        return {
-            "role": None,
-            **request.trace,
-            "model": self.name,
-            "adapter": None,
+        store = self.settings.store and request.store
+        way = {
             "reuse": "none",
             "reuse_reason": "Ollama offers no cache, so packs go in as system text",
-            "settings": {
-                **asdict(request.sampling),
-                "max_tokens": request.max_tokens,
-                "window": self.engine.window,
-                "num_ctx": asking.context,
-                "store": self.settings.store and request.store,
-            },
-            "packs": [
-                {"name": pack.name, "attached": "whole" if whole else "passages"} for pack, whole in packs.items()
-            ],
+            "settings": {"window": self.engine.window, "num_ctx": asking.context, "store": store},
             "tokens_reused": reply.usage.cached_tokens,
             "tokens_read": reply.usage.prompt_tokens - reply.usage.cached_tokens,
             "bytes_written": 0,
             "notes": notes,
-            "steps_ms": {
-                step: round(end - start, 2) for step, start, end in zip(asking.marks, [0, *ends], ends, strict=False)
-            },
         }
+        return describe_answer(request, self.name, way, asking.draft.plan.packs, asking.marks, sourced)

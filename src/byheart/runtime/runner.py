@@ -25,7 +25,14 @@ from byheart.runtime.selectors import resolve_pages
 from byheart.runtime.sheets import AtHand
 from byheart.runtime.shelf import Shelf, as_imported, chain
 from byheart.runtime.snapshot_reader import SnapshotReader
-from byheart.runtime.tracing import describe_adapter, describe_run, keep_answer, keeping_failure, since
+from byheart.runtime.tracing import (
+    describe_adapter,
+    describe_answer,
+    describe_reuse,
+    keep_answer,
+    keeping_failure,
+    since,
+)
 from byheart.settings import Settings
 from byheart.store import Link, Store
 
@@ -182,17 +189,21 @@ class Runner:
 
         load_ms, self._load_ms = self._load_ms, 0.0
         assert reply.finish_reason
-        trace = describe_run(self.settings, self.name, self.engine, self.pages, request, prompt, reader, marks)
-        trace |= {"tokens_drafted": decoding.drafted, "drafts_accepted": decoding.accepted}
-        if prompt.packs and not sources:
-            trace["notes"].append("Nothing in the attached text matches the question.")
+        way = describe_reuse(self.engine, self.pages, prompt, reader)
+        way |= {"tokens_drafted": decoding.drafted, "drafts_accepted": decoding.accepted}
+        way["settings"] = {
+            "window": self.engine.window,
+            "batch": self.engine.batch,
+            "threads": self.settings.threads,
+            "store": self.settings.store and request.store,
+        }
         answer = Answer(
             reply.text,
             reply.finish_reason,
             Usage(len(prompt.tokens), reader.cached, len(reply.tokens)),
             Timings(load_ms, marks["read"], marks["sources"], round(speed, 2)),
             sources,
-            trace,
+            describe_answer(request, self.name, way, prompt.packs, marks, bool(sources)),
             reply.reasoning,
             reply.tool_calls,
             reply.logprobs,

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
-from byheart.engines.base import Adapter, Engine, PagedEngine, SnapshotEngine
+from byheart.engines.base import Adapter, Engine, PagedEngine
 from byheart.errors import InputError, StoreError
 from byheart.packs import PackFile
 from byheart.pages import PageFormat
@@ -22,46 +22,41 @@ TEXT_KEPT = 4000  # characters of a question and of its answer, in a trace that 
 ERROR_KEPT = 500
 
 
-def describe_run(
-    settings: Settings,
-    model: str,
-    engine: Engine,
-    pages: PageFormat,
+def describe_answer(
     request: Request,
-    prompt: Prompt,
-    reader: Reader,
-    marks: dict[str, float],
+    model: str,
+    way: Mapping[str, Any],
+    packs: Mapping[PackFile, bool],
+    marks: Mapping[str, float],
+    sourced: bool,
 ) -> dict[str, Any]:
-    """`marks` has the time at which each step ended."""
-    if isinstance(engine, PagedEngine):
-        way = {"reuse": "pages", "reuse_reason": engine.reason, "pages": str(pages), "kernels": engine.kernels}
-    else:
-        assert isinstance(engine, SnapshotEngine)
-        way = {"reuse": "snapshots", "reuse_reason": engine.reason}
+    """`way` has the fields that depend on the engine, and `marks` the time at which each step ended."""
     ends = list(marks.values())
+    unmatched = ["Nothing in the attached text matches the question."] * bool(packs and not sourced)
     return {
         "role": None,
         **request.trace,
         "model": model,
         "adapter": describe_adapter(request.adapter),
         **way,
-        "settings": {
-            **asdict(request.sampling),
-            "max_tokens": request.max_tokens,
-            "window": engine.window,
-            "batch": engine.batch,
-            "threads": settings.threads,
-            "store": settings.store and request.store,
-        },
-        "packs": [
-            {"name": pack.name, "attached": "whole" if whole else "passages"} for pack, whole in prompt.packs.items()
-        ],
+        "settings": {**asdict(request.sampling), "max_tokens": request.max_tokens, **way["settings"]},
+        "packs": [{"name": pack.name, "attached": "whole" if whole else "passages"} for pack, whole in packs.items()],
+        "notes": [*request.notes, *way["notes"], *unmatched],
+        "steps_ms": {step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)},
+    }
+
+
+def describe_reuse(engine: Engine, pages: PageFormat, prompt: Prompt, reader: Reader) -> dict[str, Any]:
+    paged = {"pages": str(pages), "kernels": engine.kernels} if isinstance(engine, PagedEngine) else {}
+    return {
+        "reuse": "pages" if paged else "snapshots",
+        "reuse_reason": engine.reason,
+        **paged,
         "tokens_reused": reader.cached,
         "tokens_read": reader.computed,
         "bytes_written": reader.shelf.written,
         "reuse_stopped": _why_reuse_stopped(prompt, reader.first_read, pages.size),
-        "notes": [*engine.notes, *request.notes, *prompt.notes, *reader.shelf.notes],
-        "steps_ms": {step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)},
+        "notes": [*engine.notes, *prompt.notes, *reader.shelf.notes],
     }
 
 
