@@ -1,0 +1,219 @@
+"""What `learn` teaches an ordinary model, and what that costs in time, drift and decoding speed.
+
+`learn` and `decode` are timed, and need a quiet machine. With --home, the other parts can run later on what `learn`
+left there. The second document and its questions, in observatory/, are model-written and model-labelled.
+"""
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks import common
+from byheart.compare.intervals import evenly
+from byheart.compare.scoring import ANSWER_TOKENS, contains
+from byheart.engines.base import MOST_LOGITS, Adapter, PagedEngine, Step
+from byheart.learning.asking import answers, question
+from byheart.learning.job import learn
+from byheart.learning.material import Material
+from byheart.learning.proof import recites
+from byheart.packs import PackFile, read_paths
+from byheart.runtime import keeping
+from byheart.runtime.answer import Answer
+from byheart.runtime.host import Host
+from byheart.runtime.memory_exchange import export_memory, import_memory
+from byheart.runtime.recall import recall
+from byheart.runtime.request import Sampling
+from byheart.runtime.runner import Runner
+from byheart.settings import load_settings
+
+SECOND = Path(__file__).with_name("observatory")
+WINDOW = 512
+UNRELATED = (
+    "Who founded the Apple company?",
+    "In what year did the Titanic sink?",
+    "Where is the head office of Volkswagen?",
+    "How many passengers does a Boeing 747 carry?",
+    "What colour are the buses in London?",
+    "How long does the ferry from Dover to Calais take?",
+    "What fuel does a diesel train use?",
+    "What is the mascot of McDonald's?",
+    "How much does a ticket to the Louvre cost?",
+    "How many people does Walmart employ?",
+    "Who was the chief engineer of the Golden Gate Bridge?",
+    "What is Naples known for?",
+    "What is the capital of Japan?",
+    "How do I make a cup of tea?",
+    "What is 12 times 12?",
+    "Who wrote Hamlet?",
+    "What is the longest river in Africa?",
+    "Write one sentence about autumn.",
+    "What does a vet do?",
+    "Which gas do plants take in?",
+)
+Row = tuple[str, str, str]
+
+
+@dataclass
+class Bench:
+    host: Host
+    arguments: argparse.Namespace
+
+    @property
+    def first(self) -> Path:
+        return self.arguments.first or self.arguments.data / "invented"
+
+    def runner(self) -> AbstractContextManager[Runner]:
+        return self.host.runner()
+
+    def adapter(self, name: str) -> Adapter | None:
+        return recall(self.host.memories, self.host.memories.open(name), self.host.settings)
+
+    def material(self) -> Material:
+        return Material.load(self.host.memories.folder(self.host.memories.open("first")))
+
+    def teach(self, name: str, folder: Path) -> str:
+        started, used = time.perf_counter(), time.process_time()
+        lines = learn(self.host, name, folder / "facts.md", (), seconds=self.arguments.seconds)[2]
+        common.log("\n".join(lines))
+        return f"{time.perf_counter() - started:.0f} s ({time.process_time() - used:.0f} core-seconds)"
+
+    def quiz(self, folder: Path, adapter: Adapter | None, packs: Sequence[PackFile] = ()) -> list[bool]:
+        asked = [json.loads(line) for line in (folder / "questions.jsonl").read_text("utf-8").splitlines()]
+        requests = (replace(question(q["question"], ANSWER_TOKENS, adapter), packs=packs) for q in asked)
+        with self.runner() as runner:
+            return [contains(said, q["answers"]) for said, q in zip(answers(runner, requests), asked, strict=True)]
+
+
+def score(right: list[bool]) -> str:
+    return f"{sum(right)} of {len(right)}"
+
+
+def learning(bench: Bench) -> Iterator[Row]:
+    if bench.host.memories.find("first"):
+        keeping.remove_memory(bench.host, "first")
+    yield "learning the document, with its proof", bench.teach("first", bench.first), "600 s"
+
+
+def quiz(bench: Bench) -> Iterator[Row]:
+    yield "right with the memory", score(bench.quiz(bench.first, bench.adapter("first"))), "15 of 20"
+
+
+def peers(bench: Bench) -> Iterator[Row]:
+    yield "right with no memory", score(bench.quiz(bench.first, None)), ""
+    book = PackFile.temporary(read_paths([bench.first / "facts.md"])[0])
+    yield "right with the book open", score(bench.quiz(bench.first, None, [book])), ""
+
+
+def raw(bench: Bench) -> Iterator[Row]:
+    """The same adapter, anchors and training, on the sentences under their title in place of questions."""
+    from byheart.learning.examples import Example, Examples
+    from byheart.learning.source import find_source
+    from byheart.learning.student import Student
+    from byheart.learning.training import Course, train
+    from byheart.learning.weights import load_model, save_adapter
+
+    material, settings = bench.material(), bench.host.settings
+    with bench.runner() as runner:
+        examples, tokenizer = Examples(runner), runner.engine.tokenizer
+        texts = [(tokenizer.encode(f"{f.topic}\n\n"), tuple(tokenizer.encode(f.text))) for f in material.facts]
+        taught = [Example(tuple(tokenizer.start), (*title, *text[:-1]), len(text), text) for title, text in texts]
+        held = [[examples.held(a) for a in material.anchors if bool(a.question) == asks] for asks in (True, False)]
+    course, student = Course(taught, [], *held), Student(load_model(find_source(settings), settings))
+    student.prepare(course.mixed(), {}, lambda count: True)
+    steps = sum(1 for _ in train(student, course, 0, math.inf))
+    with TemporaryDirectory() as name:
+        save_adapter(Path(name), {layer: lora.matrices() for layer, lora in student.loras.items()})
+        keeping.convert(Path(name), path := Path(name, "raw.gguf"), "raw", settings)
+        right = bench.quiz(bench.first, Adapter(path, "raw"))
+    yield f"right after training on the raw text, {steps} steps", score(right), ""
+
+
+def second(bench: Bench) -> Iterator[Row]:
+    with TemporaryDirectory() as folder:
+        export_memory(bench.host, "first", Path(folder, "copy"))
+        import_memory(bench.host, Path(folder, "copy"), "both", replacing=True)
+    yield "learning a second document", bench.teach("both", SECOND), ""
+    before, after = (bench.quiz(bench.first, bench.adapter(name)) for name in ("first", "both"))
+    yield "right answers that stay right", score([now for was, now in zip(before, after, strict=True) if was]), "90%"
+    yield "right on the second document", score(bench.quiz(SECOND, bench.adapter("both"))), ""
+
+
+def drift(bench: Bench) -> Iterator[Row]:
+    text = (bench.arguments.data / "wikitext" / "test.txt").read_text("utf-8")
+    with bench.runner() as runner:
+        tokens = runner.engine.tokenizer.encode(text)
+        starts = evenly(range(0, len(tokens) - WINDOW, WINDOW), bench.arguments.windows)
+        windows = [tokens[start : start + WINDOW + 1] for start in starts]
+        base = _perplexity(runner, windows, None)
+        for name in filter(bench.host.memories.find, ("first", "both")):
+            adapter, which = bench.adapter(name), "one document" if name == "first" else "two documents"
+            ours = _perplexity(runner, windows, adapter)
+            yield f"WikiText perplexity, {which}", f"{ours:.2f} against {base:.2f}: {ours / base - 1:+.1%}", "+3%"
+            facts = Material.load(bench.host.memories.folder(bench.host.memories.open(name))).facts
+            said = list(answers(runner, (question(asked, ANSWER_TOKENS, adapter) for asked in UNRELATED)))
+            common.log("\n".join(f"{asked} {answer!r}" for asked, answer in zip(UNRELATED, said, strict=True)))
+            leaks = [recites(answer, asked, facts) for answer, asked in zip(said, UNRELATED, strict=True)]
+            yield f"unrelated questions answered with the notes, {which}", score(leaks), "0"
+
+
+def decode(bench: Bench) -> Iterator[Row]:
+    speeds: list[list[float]] = [[], []]
+    with bench.runner() as runner:
+        endless = Sampling(logit_bias=dict.fromkeys(runner.engine.tokenizer.endings, -100))
+        for _ in range(bench.arguments.repeats):
+            for measured, adapter in zip(speeds, (bench.adapter("first"), None), strict=True):
+                job = runner.submit(replace(question("Tell me a long story.", 64, adapter), sampling=endless))
+                measured += [event.timings.tokens_per_second for event in job if isinstance(event, Answer)]
+    ratio = median(ours / base for ours, base in zip(*speeds, strict=True))
+    yield "decoding, tokens/s", f"{median(speeds[0]):.1f} against {median(speeds[1]):.1f}: {ratio:.2f}×", "0.9×"
+
+
+def _perplexity(runner: Runner, windows: list[list[int]], adapter: Adapter | None) -> float:
+    engine, losses = runner.engine, []
+    assert isinstance(engine, PagedEngine)
+    for window in windows:
+        context = engine.new_context(runner.pages)
+        for at in range(0, WINDOW, MOST_LOGITS):
+            piece = window[at : at + MOST_LOGITS + 1]
+            (logits,) = engine.run([Step(context, piece[:-1], True, adapter, decoding=True, every=True)])
+            logits = logits - logits.max(1, keepdims=True)
+            losses += list(np.log(np.exp(logits).sum(1)) - logits[range(len(logits)), piece[1:]])
+    return math.exp(np.mean(losses, dtype=np.float64))
+
+
+PARTS = {"learn": learning, "decode": decode, "quiz": quiz, "peers": peers, "raw": raw, "second": second}
+PARTS |= {"drift": drift}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds invented/ and wikitext/")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--home", type=Path, help="keeps the memories between runs")
+    parser.add_argument("--first", type=Path, help="another folder with facts.md and questions.jsonl")
+    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--seconds", type=float, help="the time budget of each `learn`")
+    parser.add_argument("--windows", type=int, default=12, help=f"of {WINDOW} tokens, for the perplexity")
+    parser.add_argument("--repeats", type=int, default=7, help="of the decoding")
+    parser.add_argument("--threads", type=int, default=common.THREADS)
+    arguments = parser.parse_args()
+    print(f"{common.model_path(arguments.model).name}, {arguments.threads} threads; {common.processor()}\n")
+    with (
+        common.scratch_home(arguments.home) as home,
+        Host(load_settings(home, model=arguments.model, threads=arguments.threads)) as host,
+    ):
+        bench = Bench(host, arguments)
+        common.print_table(["", "measured", "target"], (row for part in arguments.parts for row in PARTS[part](bench)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""The study material of a memory, as it is kept beside its adapter."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from byheart.errors import StoreError
+from byheart.files import replacing
+from byheart.learning.facts import Fact
+
+FILE = "study.json"
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Something unrelated to the text, on which the model is to stay as it was. With no question, it is prose."""
+
+    question: str
+    text: str
+
+
+@dataclass
+class Material:
+    version: Literal[1] = 1
+    facts: list[Fact] = field(default_factory=list)
+    anchors: list[Anchor] = field(default_factory=list)
+    rehearsed: int = 0  # how many of the first facts come from the former version
+    seconds: float = 0.0  # spent on writing the rest
+    whole: bool = False  # whether the writing has ended
+
+    @property
+    def old(self) -> list[Fact]:
+        return self.facts[: self.rehearsed]
+
+    @property
+    def new(self) -> list[Fact]:
+        return self.facts[self.rehearsed :]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            return TypeAdapter(cls).validate_json((folder / FILE).read_bytes())
+        except (OSError, ValidationError) as error:
+            raise StoreError(
+                f"The study material {folder / FILE} is missing, damaged or of a newer byheart. "
+                "Upgrade byheart, or reset the memory and learn its text again."
+            ) from error
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / FILE) as temporary:
+            temporary.write_bytes(TypeAdapter(Material).dump_json(self, indent=1))

@@ -1,0 +1,39 @@
+"""Where the weights of the model that is to learn are."""
+
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from byheart import models
+from byheart.errors import ModelError
+from byheart.models.conversions import Conversion
+from byheart.models.folders import resolve_folder
+from byheart.models.header import read_model
+from byheart.models.lookup import locate
+from byheart.models.safetensors import read_json
+from byheart.settings import Settings
+
+# As transformers and llama.cpp name them. Training packs examples side by side, which recurrent layers would mix up.
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text")
+
+
+def check_learnable(settings: Settings) -> None:
+    if not all(map(find_spec, ("torch", "transformers"))):
+        raise ModelError("Learning needs PyTorch and transformers. Run: pip install 'byheart[learn]'")
+
+
+def find_source(settings: Settings) -> Path:
+    """The model's folder of safetensors if that is on this machine, or else its GGUF file."""
+    model = models.parse_name(settings.model)
+    if model.engine == "llamacpp":
+        source = models.resolve(model.name, settings.home)
+        kind = read_model(source).architecture
+        with suppress(ModelError):
+            if isinstance(place := locate(model.name or models.DEFAULT_MODEL, settings.home), Conversion):
+                source = resolve_folder(place.source, download=False)
+    else:
+        source = resolve_folder(model.name)
+        kind = read_json(source / "config.json").get("model_type", "unknown")
+    if kind not in FAMILIES:
+        raise ModelError(f"A {kind} model cannot learn yet. Use a Llama, Mistral, Qwen or Gemma 3 one, or make a pack.")
+    return source
