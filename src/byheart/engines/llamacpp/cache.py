@@ -12,7 +12,7 @@ import numpy as np
 from byheart.engines.base import Step
 from byheart.engines.llamacpp.decoder import Decoder
 from byheart.engines.llamacpp.hooked import UnservedError
-from byheart.engines.llamacpp.seats import State
+from byheart.engines.llamacpp.seats import HEADER_BYTES, RECURRENT_ONLY, State
 from byheart.engines.llamacpp.state import Halves, Layout
 from byheart.engines.llamacpp.weights import logged_error
 from byheart.errors import ModelError
@@ -20,8 +20,6 @@ from byheart.pages import Shape
 
 MAIN, SPARE = 0, 1
 TOKENS_AT_ONCE = 256  # which bounds the memory that a transfer takes
-_RECURRENT_ONLY = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-_HEADER_BYTES = 20  # of a recurrent state
 
 
 class Cache:
@@ -31,7 +29,7 @@ class Cache:
         # A state leaves out the tokens that its last one's window hides.
         self._most = min([TOKENS_AT_ONCE, *filter(None, windows)])
         self.spoiled = False  # whether some cell has held numbers that are not finite
-        self._blank = decoder.get_state(SPARE, _RECURRENT_ONLY)
+        self._blank = decoder.get_state(SPARE, RECURRENT_ONLY)
         decoder.decode([Step(None, [0], logits=True)], [0])
         tail = self._blank[8:].tobytes() if recurrent else b""
         if not (layout := Layout.of(self._state(0, 1), shape, windows, SPARE, tail)):
@@ -66,17 +64,17 @@ class Cache:
 
     def save_recurrent(self) -> State:
         """Without its header, as the hooked engine stores it."""
-        return self._decoder.get_state(MAIN, _RECURRENT_ONLY)[_HEADER_BYTES:]
+        return self._decoder.get_state(MAIN, RECURRENT_ONLY)[HEADER_BYTES:]
 
     def drop_recurrent(self, sequence: int = MAIN) -> None:
         """Empty the recurrent state alone. It would go along with any range, and keep one from being cut."""
         if self.recurrent:
-            self._decoder.set_state(self._blank, sequence, _RECURRENT_ONLY)
+            self._decoder.set_state(self._blank, sequence, RECURRENT_ONLY)
 
     def load_recurrent(self, state: State, length: int, sequence: int = MAIN) -> bool:
         """`state` is the one after `length` tokens."""
         header = np.array([1, length - 1, 0], np.int32).view(np.uint8)  # one cell, its position, and no sequences
-        return self._decoder.set_state(np.concatenate([self._blank[:8], header, state]), sequence, _RECURRENT_ONLY)
+        return self._decoder.set_state(np.concatenate([self._blank[:8], header, state]), sequence, RECURRENT_ONLY)
 
     def accepts(self, state: State) -> bool:
         sound = len(state) == self._state_bytes and np.isfinite(state.view(np.float32)).all()

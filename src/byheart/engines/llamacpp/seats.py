@@ -10,10 +10,10 @@ from byheart.engines.llamacpp.decoder import Decoder
 from byheart.pages import Context
 
 State = NDArray[np.uint8]
-_RECURRENT_ONLY = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+RECURRENT_ONLY = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 # A magic number, a sequence, a count of cells, a position and a count of sequences. llama.cpp trusts these, so they
 # are never stored. It checks the sizes in the rest, which is otherwise all float32.
-_HEADER_BYTES = 20
+HEADER_BYTES = 20
 
 
 class Seats:
@@ -25,7 +25,7 @@ class Seats:
         self._seated: weakref.WeakKeyDictionary[Context, int] = weakref.WeakKeyDictionary()  # the latest last
         self._aside: weakref.WeakKeyDictionary[Context, State] = weakref.WeakKeyDictionary()
         example = self._read(0)
-        self._header, self._size = example[:_HEADER_BYTES].copy(), len(example) - _HEADER_BYTES
+        self._header, self._size = example[:HEADER_BYTES].copy(), len(example) - HEADER_BYTES
 
     def of(self, context: Context) -> int:
         """The sequence that holds the context's state, ready for its next step."""
@@ -45,7 +45,7 @@ class Seats:
         llama.llama_memory_seq_rm(memory, seat, 0, max(llama.llama_memory_seq_pos_max(memory, seat), 0))
 
     def save(self, context: Context) -> State:
-        return self._aside[context] if context in self._aside else self._read(self._seated[context])[_HEADER_BYTES:]
+        return self._aside[context] if context in self._aside else self._read(self._seated[context])[HEADER_BYTES:]
 
     def load(self, context: Context, state: State) -> bool:
         if len(state) != self._size or not np.isfinite(state.view(np.float32)).all():
@@ -71,7 +71,7 @@ class Seats:
         del self._seated[context]
 
     def _read(self, seat: int) -> State:
-        return self._decoder.get_state(seat, _RECURRENT_ONLY)
+        return self._decoder.get_state(seat, RECURRENT_ONLY)
 
     def _write(self, seat: int, state: State) -> bool:
-        return self._decoder.set_state(np.concatenate([self._header, state]), seat, _RECURRENT_ONLY)
+        return self._decoder.set_state(np.concatenate([self._header, state]), seat, RECURRENT_ONLY)
