@@ -122,6 +122,7 @@ def warm(
     names: Annotated[list[str] | None, typer.Argument(help="The packs. [default: the role's, or else all]")] = None,
     model: options.ModelName = None,
     role: options.ReadingRole = None,
+    ray: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Spread passages over a Ray cluster.")] = None,
     pages: options.Pages = None,
     threads: options.Threads = None,
     gpu_layers: options.GpuLayers = None,
@@ -142,7 +143,13 @@ def warm(
         if not (packs := names or own or host.library.names()):
             raise InputError("There are no packs to read. Make one with `byheart read NAME PATH`.")
         started = time.monotonic()
-        for pack in host.warm(packs, role, meter, announce):
+        if ray is None:
+            warmed = host.warm(packs, role, meter, announce)
+        else:
+            from byheart import cluster
+
+            warmed = cluster.warm(host, ray, packs, role, meter, announce)
+        for pack in warmed:
             meter.stop()
             done.append(dataclasses.asdict(pack))
             if not as_json:

@@ -1,26 +1,27 @@
 """Reading packs ahead of their questions, and keeping the store in step with the library."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from byheart.engines.base import Adapter, PagedEngine
+from byheart.engines.base import Adapter
 from byheart.errors import InputError, NotFoundError, StoreError
 from byheart.packs import Document, Library, PackFile, Skipped
-from byheart.pages import PageFormat
-from byheart.runtime.answer import Progress
+from byheart.runtime.answer import Event, Progress
 from byheart.runtime.blocks import Block, imported_tag, pack_tag
 from byheart.runtime.ollama_prompt import estimate
 from byheart.runtime.pool import AnyRunner, local
 from byheart.runtime.prompt import Part
+from byheart.runtime.room import reserve_room
 from byheart.runtime.runner import Runner
-from byheart.store import Store, Tags
+from byheart.store import Store
 from byheart.store.traces import Traces
 
 Report = Callable[[str, int, int], None]  # a stage ("opening", "indexing" or "reading"), what is done, and its total
+Spread = Callable[[Sequence[Part]], Iterable[Progress]]  # has other machines read one pack's passages into the store
 TIMED_TOKENS = 256
-INDEX_BYTES = 800  # the most that a page's key and tokens add to a segment
+TIMED_SECONDS = 10  # of many machines, whose first passages come back in a burst
 AUTO = "auto"
 
 
@@ -74,8 +75,8 @@ def make_pack(
     # An old version serves until the new one is read. A new pack is saved first, so that no text is lost.
     new = None if name in library.names() else save()
     runner.store.release(imported_tag(owner))  # what is read here owes nothing to an archive
-    _reserve_room(runner, parts, adapter)
-    progress = _read(runner, parts, adapter, report)
+    reserve_room(runner, parts, adapter)
+    progress = _follow(_read(runner, parts, adapter), report)
     pack = new or save()
     return _summary(runner, pack, parts or _passages(runner, pack), progress)
 
@@ -112,23 +113,29 @@ def warm_packs(
     adapter: Adapter | None = None,
     announce: Callable[[Estimate], None] | None = None,
     report: Report | None = None,
+    spread: Spread | None = None,
 ) -> Iterator[Pack]:
     """Read what the store lacks of each pack. `announce` is told the whole cost once a first part has been timed."""
     runner = local(runner, "Reading ahead")
     _require_store(runner)
     plans = [(pack, _blocks(runner, pack)) for pack in packs]
-    tokens, size = _reserve_room(runner, [part for _, parts in plans for part in parts], adapter)
-    started, earlier = time.perf_counter(), 0
+    tokens, size = reserve_room(runner, [part for _, parts in plans for part in parts], adapter)
+    started, earlier, untimed = time.perf_counter(), 0, 0
 
     def watch(progress: Progress) -> None:
-        nonlocal announce
+        nonlocal announce, started, untimed
         read = earlier + progress.done - progress.cached
-        if announce and read >= min(TIMED_TOKENS, tokens) > 0:
-            announce(Estimate(tokens, size, (time.perf_counter() - started) * tokens / read))
+        if spread and not untimed:  # the workers have been starting until now
+            started, untimed = time.perf_counter(), read
+        seconds = time.perf_counter() - started
+        if announce and read - untimed >= min(TIMED_TOKENS, tokens) > 0 and (not spread or seconds >= TIMED_SECONDS):
+            announce(Estimate(tokens, size, seconds * tokens / (read - untimed)))
             announce = None
 
     for pack, parts in plans:
-        summary = _summary(runner, pack, parts, _read(runner, parts, adapter, report, watch))
+        apart = any(part.block and not part.block.whole for part in parts)
+        events = spread(parts) if spread and apart else _read(runner, parts, adapter)
+        summary = _summary(runner, pack, parts, _follow(events, report, watch))
         earlier += summary.read_tokens
         yield summary
 
@@ -205,42 +212,15 @@ def _passages(runner: Runner, pack: PackFile) -> list[Part]:
     return [runner.prompter.part(block) for block in blocks.values()]
 
 
-def _reserve_room(runner: Runner, parts: Sequence[Part], adapter: Adapter | None) -> tuple[int, int]:
-    """Refuse blocks that cannot all be stored at once. Returns the tokens and bytes that are still to be read."""
-    store, engine = runner.store, runner.engine
-    if not isinstance(engine, PagedEngine):
-        return sum(len(part.tokens) for part in parts), 0  # a snapshot's size is not known before it is made
-    if not (missing := runner.unread(parts, adapter)):
-        return 0, 0
-    pages = runner.pages
-    sheet = pages.sheet_bytes(engine.shape) + INDEX_BYTES
-    exact = PageFormat(16, 16, pages.size).sheet_bytes(engine.shape)
-    everything = exact + sheet * sum(-(-len(part.tokens) // pages.size) for part in parts)
-    size = sheet * len(missing)
-    for need, room, cause, remedy in (
-        (everything, store.quota, "the quota is", "Raise `quota`"),
-        (size, max(store.disk_room(), 0), "the disk has room for", "Free some space"),
-    ):
-        if need > room:
-            raise StoreError(
-                f"The pages need {need / 1e6:,.1f} MB, and {cause} {room / 1e6:,.1f} MB. "
-                f"{remedy}, or just ask: what is not stored is read with each question."
-            )
-    # Other packs are then evicted before what these have stored already.
-    owners = {part.block.owner for part in parts if part.block}
-    store.use({held.segment: Tags() for owner in owners for held in store.held_by(owner)}, time.time())
-    return sum(len(link.tokens) for link in missing), size
+def _read(runner: Runner, parts: Sequence[Part], adapter: Adapter | None) -> Iterable[Event]:
+    return runner.submit_blocks(parts, adapter) if parts else ()
 
 
-def _read(
-    runner: Runner,
-    parts: Sequence[Part],
-    adapter: Adapter | None,
-    report: Report | None,
-    watch: Callable[[Progress], None] | None = None,
+def _follow(
+    events: Iterable[Event], report: Report | None, watch: Callable[[Progress], None] | None = None
 ) -> Progress:
     progress = Progress(0, 0, 0)
-    for event in runner.submit_blocks(parts, adapter) if parts else ():
+    for event in events:
         assert isinstance(event, Progress)
         progress = event
         if watch:
