@@ -11,7 +11,7 @@ import torch
 from byheart.learning.examples import Example
 from byheart.learning.student import Student
 
-EPOCHS = 3
+EPOCHS = 4
 FEWEST_STEPS = 60
 TAUGHT_A_STEP = 8
 ANSWERS_A_STEP = 4  # of the anchors, beside one piece of prose
