@@ -143,7 +143,7 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise StoreError(
             f"Cannot read {file}: {error.strerror}. Check the permissions, or set BYHEART_HOME to a folder of your own."
         ) from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {file}: {error}. Correct it, and save it as UTF-8.") from None
 
 

@@ -173,5 +173,5 @@ def _read_schema(given: str) -> Any:
 
     try:
         return json.loads(given if given.lstrip().startswith("{") else Path(given).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the schema: {error}. Give a JSON Schema, or a file that holds one.") from None

@@ -98,6 +98,6 @@ def _read_examples(file: Path, roles: "Roles") -> list["Example"]:
             examples.append((fields["text"].strip(), roles.get(fields["role"]).name))
         except NotFoundError as error:
             raise InputError(f"{file}, line {number}: {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(f'{file}, line {number} is no example. Write {{"text": "...", "role": "..."}}.') from None
     return examples

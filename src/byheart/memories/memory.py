@@ -70,7 +70,7 @@ def decode(data: bytes, name: str) -> Memory:
             raise StoreError(f"The memory {name!r} was saved by a newer byheart. Upgrade byheart.")
         if fields.pop("digest") == _seal(fields):
             return Memory(**fields)
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         pass
     raise DamagedMemoryError(name, "its manifest does not match its checksum")
 

@@ -37,7 +37,7 @@ class Memories:
     def names(self) -> list[str]:
         names = []
         for path in self._root.glob(f"*/{MANIFEST}"):
-            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 if self._place(name := json.loads(path.read_bytes())["name"]) == path.parent:
                     names.append(name)
         return sorted(names)

@@ -49,7 +49,7 @@ def reading(path: Path) -> Iterator[None]:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Download or save it again.") from error
     except KeyError as error:
         raise ModelError(f"{path} lacks {error}. Download or save it again.") from error
-    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
         raise ModelError(f"{path} is cut short or damaged. Download or save it again.") from error
 
 
@@ -71,12 +71,14 @@ def weight_files(folder: Path) -> list[str]:
 def read_tensors(path: Path, types: Collection[str] = FLOATS) -> dict[str, Tensor]:
     with reading(path), path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
-        entries = json.loads(file.read(min(length, _MAX_HEADER)))
+        entries = json.loads(file.read(min(length, _MAX_HEADER, path.stat().st_size)))
         entries.pop("__metadata__", None)
         tensors = {}
         for name, entry in entries.items():
             if entry["dtype"] not in types:
                 raise ModelError(f"{path} holds {name} as {entry['dtype']}. Use unquantised weights, or a GGUF.")
+            if not all(type(number) is int and number >= 0 for number in (*entry["shape"], *entry["data_offsets"])):
+                raise ValueError(name)
             tensor = Tensor(path, 8 + length + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
             size = math.prod(tensor.shape) * np.dtype(_TYPES[tensor.dtype]).itemsize
             start, end = entry["data_offsets"]

@@ -54,7 +54,7 @@ class Classifier:
             roles, weights, digest = _read(path, status.st_ino, status.st_mtime_ns)
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             raise StoreError(f"Cannot read {path}: {error}. Run `byheart roles train` again.") from error
         return cls(roles, weights, digest)
 
@@ -113,12 +113,14 @@ def _read(path: Path, *stamp: int) -> tuple[list[str], NDArray[np.float32], str]
     fields = json.loads(path.read_bytes())
     if fields["embedding"] != EMBEDDING_MODEL:
         raise ValueError("it is for another embedding model")
-    weights = np.array(fields["weights"], np.float32).reshape(DIMENSIONS, len(fields["roles"]))
-    return fields["roles"], weights, fields["examples"]
+    roles, weights = fields["roles"], np.array(fields["weights"], float).reshape(DIMENSIONS, -1)
+    if roles != [str(role) for role in roles] or weights.shape[1] != len(roles) or not (abs(weights) < 1e6).all():
+        raise ValueError("its roles or weights are damaged")
+    return roles, weights.astype(np.float32), fields["examples"]
 
 
 def _refuse_newer(path: Path) -> None:
-    with suppress(OSError, ValueError, LookupError, TypeError):
+    with suppress(OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
         if json.loads(path.read_bytes())["version"] > VERSION:
             raise StoreError(f"{path} was written by a newer byheart. Upgrade byheart, or delete that file.")
 

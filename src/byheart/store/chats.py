@@ -63,6 +63,15 @@ def _read(path: Path) -> Chat:
         fields = json.loads(path.read_bytes())
         if fields.pop("version") > VERSION:
             raise StoreError(f"The chat in {path} was saved by a newer byheart. Upgrade byheart.")
-        return Chat(**fields)
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        return _checked(Chat(**fields))
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise StoreError(f"Cannot read the chat in {path}: {error}. Repair or remove that file.") from error
+
+
+def _checked(chat: Chat) -> Chat:
+    """A chat is plain JSON, which its owner may have edited."""
+    texts = [chat.name, chat.model, *(text for text in (chat.role, chat.system, chat.memory) if text is not None)]
+    texts += [*chat.packs, *chat.files.values(), *(said[key] for said in chat.messages for key in ("role", "content"))]
+    if {type(chat.packs), type(chat.messages)} != {list} or not all(isinstance(text, str) for text in texts):
+        raise ValueError("a field has the wrong type")
+    return chat

@@ -57,6 +57,6 @@ def _newest_first(folder: Path) -> list[str]:
 def _read(folder: Path) -> Iterator[tuple[Path, dict[str, Any], list[str]]]:
     """A trace that is damaged, or that another process has just dropped, is passed over."""
     for name in _newest_first(folder):
-        with suppress(OSError, ValueError, LookupError, TypeError):
+        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
             fields = json.loads((folder / name).read_bytes())
             yield folder / name, fields["trace"], fields["owners"]

@@ -107,7 +107,7 @@ class Client:
     def _parse(self, text: str, status: int) -> Json:
         try:
             found = json.loads(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             found = None
         if not isinstance(found, dict) or (status != 200 and "error" not in found):
             raise ModelError(f"What answers at {self.address} is not Ollama (status {status}). Correct OLLAMA_HOST.")
