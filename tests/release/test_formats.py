@@ -1,0 +1,154 @@
+"""What each release stored must open whole. Segments may be read again instead. make_fixtures.py wrote them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import byheart
+from byheart import models
+from byheart.learning.material import Material
+from byheart.memories import STATES, Memories
+from byheart.models.states import read_states
+from byheart.packs import Library, search
+from byheart.pages import LAYOUT_VERSION
+from byheart.pages.selector import read_selectors
+from byheart.runtime.routing import Classifier
+from byheart.settings import load_settings
+from byheart.store import segments
+from tests.cli.conftest import run  # noqa: F401
+from tests.release.make_fixtures import MODEL, REPORTS, SHAPE, moments
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def home(request, tmp_path, shared_models, monkeypatch):
+    """A copy of a release's home, beside its other files in the folder where commands run."""
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "home" / "models").symlink_to(shared_models, target_is_directory=True)
+    monkeypatch.setenv("BYHEART_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def expected(home):
+    return json.loads(Path("expected.json").read_bytes())
+
+
+@pytest.fixture
+def report(run):  # noqa: F811
+    def report(*arguments, **options):
+        result = run(*arguments, "--json", **options)
+        assert result.status == 0, result.err
+        return result.json
+
+    return report
+
+
+def cut_to(found, known):
+    """`found`, without the fields that were added since `known` was written."""
+    if isinstance(found, dict) and isinstance(known, dict):
+        return {key: cut_to(value, known[key]) for key, value in found.items() if key in known}
+    if isinstance(found, list) and isinstance(known, list) and len(found) == len(known):
+        return list(map(cut_to, found, known))
+    return found
+
+
+def test_this_version_has_fixtures():
+    assert byheart.__version__ in [folder.name for folder in RELEASES], "python -m tests.release.make_fixtures"
+
+
+@pytest.mark.parametrize("command", REPORTS)
+def test_what_was_stored_is_shown_as_it_was(report, expected, command):
+    known = expected["reports"][command]
+    assert cut_to(report(*command.split()), known) == known
+
+
+def test_a_pack_and_its_archive_keep_their_text_index_and_vectors(report, home):
+    report("packs", "import", "manual.zip", "--name", "copy")
+    stored, imported = map(Library(home).open, ("manual", "copy"))
+    lamp, triples = stored.documents()
+    assert lamp.text == Path("lamp.md").read_text("utf-8").rstrip()
+    assert (triples.text, triples.source_lines) == ("The ferry leaves at noon.", ((2, 3),))
+    assert list(imported.documents()) == [lamp, triples]
+    [hit] = search([stored], "xylophone", words_only=True)
+    assert (hit.passage.file, hit.passage.last_line) == ("lamp.md", 4)
+    # Each processor rounds the embedding model's numbers in its own way.
+    [old], [new] = (list(pack.vector_blocks()) for pack in (stored, imported))
+    assert np.corrcoef(old.ravel(), new.ravel())[0, 1] > 0.9
+
+
+def test_sheets_stand_for_the_same_numbers(home, expected):
+    if expected["formats"] != [segments.VERSION, LAYOUT_VERSION]:
+        pytest.skip("these segments are of an older format, and are read again")
+    for name, known in expected["sheets"].items():
+        assert moments(home / "segments" / name) == pytest.approx(known, abs=0.01)
+
+
+@pytest.mark.parametrize("outdated", [False, True])
+@pytest.mark.parametrize("pack", ["manual", "copy"])
+def test_segments_are_reused_or_read_again(report, home, expected, monkeypatch, pack, outdated):
+    monkeypatch.setattr(segments, "VERSION", segments.VERSION + outdated)
+    if pack == "copy":
+        report("packs", "remove", "manual")
+        report("packs", "import", "manual.zip", "--name", pack)
+    first, second = (
+        report("ask", question, "-p", pack, "-m", MODEL, "--pages", "small", "--max-tokens", 1)
+        for question in ("How do I reset it?", "When does it leave?")
+    )
+    tokens, reused = expected["reports"]["packs show manual"]["tokens"], first["usage"]["cached_tokens"]
+    assert reused == 0 or (reused >= tokens and not outdated)
+    assert second["usage"]["cached_tokens"] >= tokens
+
+
+def test_a_chat_goes_on(report, expected):
+    report("chat", "--resume", "talk", "--max-tokens", 1, stdin=b"And then?\n")
+    *earlier, asked, _ = report("chats", "show", "talk")["messages"]
+    assert (earlier, asked["content"]) == (expected["reports"]["chats show talk"]["messages"], "And then?")
+
+
+@pytest.mark.parametrize(
+    ("name", "archive", "model"), [("ferry", "ferry.zip", MODEL), ("diary", "diary.safetensors", "ternary:ttt")]
+)
+def test_a_memory_and_its_archive_answer_alike(home, name, archive, model):
+    with byheart.load(model) as loaded:
+        stored, imported = loaded.memories.show(name), loaded.memories.import_(archive, name="copy")
+        plain, old, new = (loaded.ask("Hi", raw=True, memory=each, max_tokens=30).text for each in (None, name, "copy"))
+    assert old == new != plain
+    assert (imported.kind, imported.tokens, imported.files) == (stored.kind, stored.tokens, stored.files)
+
+
+def test_memories_can_learn_on(home):
+    with byheart.load("ternary:ttt") as loaded:
+        again = loaded.learn("again", "lamp.md")
+    memories = Memories(home)
+    old, new = (read_states(memories.folder(each) / STATES, (2, 4)) for each in (memories.open("diary"), again))
+    np.testing.assert_allclose(old, new, atol=0.02 * abs(old).max())
+    material = Material.load(memories.folder(memories.open("ferry")))
+    assert [(fact.text, fact.questions, fact.gold) for fact in material.facts] == [
+        ("The ferry leaves at noon.", ["When?"], "noon")
+    ]
+    assert [anchor.text for anchor in material.anchors] == ["Four."]
+
+
+def test_a_selector_keeps_its_numbers(home):
+    [file] = (home / "selectors").iterdir()
+    fields = json.loads(file.read_bytes())
+    [(name, selector)] = read_selectors(file, models.digest(Path(MODEL), home), *SHAPE[:2]).items()
+    assert (name, selector.mean_width) == ("small", 4)
+    np.testing.assert_allclose(selector.heads, fields["heads"], 1e-6)
+    np.testing.assert_allclose(selector.weights, fields["profiles"]["small"]["weights"], 1e-6)
+
+
+def test_a_router_needs_no_new_training(report, home):
+    assert not Classifier.load(home).is_outdated(list(load_settings().roles.values()))
+    assert report("roles", "route", "When does the ferry leave?")["role"] == "sailor"
+
+
+def test_a_run_gives_its_report(report):
+    report("compare", "show", "run.json", "-o", "report")
+    assert "Quality against context" in Path("report.html").read_text("utf-8")
