@@ -3,7 +3,7 @@
     python examples/train_ternary.py book.txt tiny-ttt
     byheart ask "The first" -m tiny-ttt --max-tokens 40
 
-It needs PyTorch: pip install 'byheart[transformers]'.
+It needs PyTorch: pip install ".[transformers]".
 """
 
 import argparse
