@@ -3,6 +3,7 @@
 import json
 import subprocess
 from pathlib import Path
+from tempfile import gettempdir
 
 from benchmarks.common import THREADS
 from benchmarks.peer import BATCH
@@ -14,7 +15,19 @@ def sweep(program: Path, model: Path, tokens: int, decoded: int = 16) -> dict[st
     """The seconds that reading `tokens` takes, with no saving, and then the tokens decoded in a second."""
     whole = -(-tokens // BATCH) * BATCH
     sizes = ["-c", whole + BATCH, "-ub", BATCH, "-n", decoded, "-t", THREADS]
-    command = [program, "-m", model, *SETTING.split(), *map(str, sizes), "--warmup-batch", "--output-format", "jsonl"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True, text=True)
+    command = [
+        program.absolute(),
+        "-m",
+        model,
+        *SETTING.split(),
+        *map(str, sizes),
+        "--warmup-batch",
+        "--output-format",
+        "jsonl",
+    ]
+    # It leaves a log in its working folder.
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True, text=True, cwd=gettempdir()
+    )
     *reads, last = (json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"n_kv_max"'))
     return {"read": sum(row["t_pp"] for row in reads) * tokens / whole, "decode": last["speed_tg"]}
