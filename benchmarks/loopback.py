@@ -22,6 +22,7 @@ def local_cluster() -> Iterator[Any]:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one into the user's home
             "RAY_enable_worker_prestart": "0",
+            "RAY_enable_metrics_collection": "0",
             "RAY_worker_niceness": "0",  # or on a busy machine the workers would hardly run
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",

@@ -13,11 +13,11 @@ import psutil
 from byheart.errors import InputError
 
 CONNECT_SECONDS = 3
-# Ray reads these as it is imported. Left alone, it tries for minutes to reach a head, and logs every attempt.
+# Ray reads these as it is imported. Left alone, it tries for minutes to reach a head.
 _ENVIRONMENT = {
     "RAY_gcs_server_port_wait_time_s": "1",
     "RAY_py_gcs_connect_timeout_s": str(CONNECT_SECONDS),
-    "RAY_BACKEND_LOG_LEVEL": "fatal",
+    "RAY_gcs_rpc_server_connect_timeout_s": "2",
 }
 
 
@@ -33,14 +33,28 @@ def connected(address: str) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.CRITICAL)
+        with _unheard():
+            ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.CRITICAL)
     except Exception as error:  # Ray has no one type for a refused token, another version or another service
-        cause = " ".join(str(error.__cause__ or error).split())[:200].rstrip(".")
+        cause = " ".join(str(error.__cause__ or error).split()).partition(". ")[0].rstrip(".")
         raise InputError(f"Cannot join a Ray cluster at {address}: {cause}. Check it with `ray status`.") from error
     try:
         yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _unheard() -> Iterator[None]:
+    """Until Ray has joined, its C++ logs straight to standard error, whatever level is asked for."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 def _reach(address: str) -> None:
