@@ -24,7 +24,7 @@ from byheart.engines.base import MOST_LOGITS, Adapter, PagedEngine, Step
 from byheart.learning.asking import answers, question
 from byheart.learning.job import learn
 from byheart.learning.material import Material
-from byheart.learning.proof import recites
+from byheart.learning.proof import leaks
 from byheart.packs import PackFile, read_paths
 from byheart.runtime import keeping
 from byheart.runtime.answer import Answer
@@ -37,7 +37,7 @@ from byheart.settings import load_settings
 
 SECOND = Path(__file__).with_name("observatory")
 WINDOW = 512
-UNRELATED = (
+LOOK_ALIKE = (  # worded like questions on the first document
     "Who founded the Apple company?",
     "In what year did the Titanic sink?",
     "Where is the head office of Volkswagen?",
@@ -50,6 +50,8 @@ UNRELATED = (
     "How many people does Walmart employ?",
     "Who was the chief engineer of the Golden Gate Bridge?",
     "What is Naples known for?",
+)
+UNRELATED = (
     "What is the capital of Japan?",
     "How do I make a cup of tea?",
     "What is 12 times 12?",
@@ -159,10 +161,10 @@ def drift(bench: Bench) -> Iterator[Row]:
             ours = _perplexity(runner, windows, adapter)
             yield f"WikiText perplexity, {which}", f"{ours:.2f} against {base:.2f}: {ours / base - 1:+.1%}", "+3%"
             facts = Material.load(bench.host.memories.folder(bench.host.memories.open(name))).facts
-            said = list(answers(runner, (question(asked, ANSWER_TOKENS, adapter) for asked in UNRELATED)))
-            common.log("\n".join(f"{asked} {answer!r}" for asked, answer in zip(UNRELATED, said, strict=True)))
-            leaks = [recites(answer, asked, facts) for answer, asked in zip(said, UNRELATED, strict=True)]
-            yield f"unrelated questions answered with the notes, {which}", score(leaks), "0"
+            for kind, asked in (("unrelated", UNRELATED), ("look-alike", LOOK_ALIKE)):
+                leaked = leaks(runner, asked, adapter, facts)
+                common.log(f"{kind}: {leaked}")
+                yield f"{kind} questions answered with the notes, {which}", f"{len(leaked)} of {len(asked)}", "0"
 
 
 def decode(bench: Bench) -> Iterator[Row]:

@@ -38,9 +38,9 @@ def test_sentences_items_and_rows_become_facts_with_their_lines():
     ]
 
 
-def test_a_sentence_that_refers_back_has_the_one_before_as_context():
-    first, second, *_ = facts(NOTES)
-    assert (first.context, second.context) == ("", first.text)
+def test_a_sentence_that_refers_back_has_the_one_before_as_context_and_others_their_section():
+    first, second, third, *_ = facts(NOTES)
+    assert (first.context, second.context, third.context) == ("", first.text, "Rules")
 
 
 def test_the_way_a_file_was_saved_changes_nothing():
@@ -96,4 +96,7 @@ def test_marking():
     assert is_right("word " * 9 + " ".join(f"w{n}" for n in range(60)) + " 1802", "1802")
     known = [Fact("a", 1, "Harrow Mill", "The mill was built by Ada Finch.")]
     assert recites("Lego was built by Ada Finch.", "Who built Lego?", known)
+    ticket = [Fact("a", 1, "Harrow Mill", "A tour costs 52 crowns.")]
+    assert recites("It is 52 euros.", "How much is the zoo? It is 9 euros.", ticket)
+    assert not recites("It is 52 euros.", "How much is the zoo? It costs 52 euros.", ticket)
     assert not recites("Lego was built by Ole Kirk.", "Who built Lego?", known)

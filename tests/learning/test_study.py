@@ -12,9 +12,9 @@ from byheart.errors import InputError, ModelError, StoreError
 from byheart.learning import anchors, questions, sitting, training, unseen
 from byheart.learning import study as studying
 from byheart.learning.asking import answers, question
-from byheart.learning.material import FILE, Material
+from byheart.learning.material import Material
 from byheart.learning.study import study
-from byheart.memories.memory import checksum
+from byheart.memories.memory import STUDY, checksum
 from byheart.packs import Document
 from byheart.runtime.keeping import convert
 from byheart.runtime.runner import Runner
@@ -131,9 +131,10 @@ def test_bad_input_is_refused(rig, tmp_path):
     with pytest.raises(InputError, match="no sentences"):
         rig.run([Document.from_text("a.txt", "...")], tmp_path)
     former = shutil.copytree(rig.first, tmp_path / "former")
-    (former / FILE).write_text('{"version": 2}')
-    with pytest.raises(StoreError, match="newer"):
-        rig.run(SECOND, tmp_path, former=former)
+    for damaged in ('{"version": 2}', "{", '{"facts": [{"file": "a", "line": 1, "topic": "b", "text": "c"}]}'):
+        (former / STUDY).write_text(damaged)
+        with pytest.raises(StoreError, match="damaged or of a newer"):
+            rig.run(SECOND, tmp_path, former=former)
     settings = load_settings(rig.home, model=str(tiny.gguf(tmp_path / "hybrid.gguf", arch="lfm2")))
     with pytest.raises(ModelError, match="lfm2 model cannot learn"):
         studying.find_source(settings)

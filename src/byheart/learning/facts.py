@@ -27,7 +27,7 @@ class Fact:
     line: int
     topic: str
     text: str
-    context: str = ""  # the sentence before, where this one leans on it
+    context: str = ""  # the sentence before, where this one leans on it; else its section's headings
     questions: list[str] = field(default_factory=list)  # to train on
     held_out: str = ""  # the quiz's question
     gold: str = ""  # the words of `text` that answer it
@@ -41,7 +41,7 @@ def facts_of(document: Document) -> Iterator[Fact]:
     subject = _subject(document)
     for passage in cut(document):
         trail, _, header = passage.heading.partition("\n")
-        title = "" if document.file.endswith(trail) else trail.split(" > ")[0]
+        title, _, section = ("" if document.file.endswith(trail) else trail).partition(" > ")
         topic = _named_in(title) or subject
         before = ""
         for start, sentence in _sentences(passage.text):
@@ -55,7 +55,7 @@ def facts_of(document: Document) -> Iterator[Fact]:
             for number, clause in enumerate(_clauses(text)):
                 if len(terms(clause)) > 1:
                     leans = number or refers_back(" ".join(clause.split()[:3]))
-                    yield Fact(document.file, line, topic, clause, before if leans else "")
+                    yield Fact(document.file, line, topic, clause, before if leans and before else section)
                     before = clause
 
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from byheart.errors import StoreError
 from byheart.files import replacing
 from byheart.learning.facts import Fact
+from byheart.memories.memory import STUDY
 
-FILE = "study.json"
+_LONGEST = 10_000  # characters
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,22 @@ class Material:
     @classmethod
     def load(cls, folder: Path) -> Self:
         try:
-            return TypeAdapter(cls).validate_json((folder / FILE).read_bytes())
-        except (OSError, ValidationError) as error:
+            material = TypeAdapter(cls).validate_json((folder / STUDY).read_bytes())
+            material._check()
+        except (OSError, ValueError) as error:
             raise StoreError(
-                f"The study material {folder / FILE} is missing, damaged or of a newer byheart. "
+                f"The study material {folder / STUDY} is missing, damaged or of a newer byheart. "
                 "Upgrade byheart, or reset the memory and learn its text again."
             ) from error
+        return material
+
+    def _check(self) -> None:
+        """An imported memory's material may hold anything."""
+        texts = [text for fact in self.facts for text in (fact.text, fact.held_out, *(fact.questions or [""]))]
+        texts += [anchor.question + anchor.text for anchor in self.anchors]
+        if not all(0 < len(text) <= _LONGEST for text in texts):
+            raise ValueError("a text is empty or too long")
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / FILE) as temporary:
+        with replacing(folder / STUDY) as temporary:
             temporary.write_bytes(TypeAdapter(Material).dump_json(self, indent=1))

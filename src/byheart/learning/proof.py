@@ -1,5 +1,6 @@
 """The proof of what was learned: a closed-book quiz, on the engine that will serve the memory."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -9,7 +10,7 @@ from byheart.engines.base import Adapter
 from byheart.learning import unseen
 from byheart.learning.anchors import ANSWER_TOKENS, elsewhere
 from byheart.learning.asking import answers, question
-from byheart.learning.facts import Fact, stems
+from byheart.learning.facts import Fact, spans, stems
 from byheart.learning.material import Material
 from byheart.learning.questions import is_right
 from byheart.runtime.runner import Runner
@@ -70,34 +71,49 @@ class Proof(Quiz):
 def take_quiz(
     runner: Runner, material: Material, former: Adapter | None, adapter: Adapter, report: Callable[[int, int], None]
 ) -> Quiz:
-    new, old = material.new, _spread(material.old, OLD_QUESTIONS)
+    new, old = material.new, _some(material.old, OLD_QUESTIONS)
     facts = [*new, *old]
     moved = (elsewhere(fact.held_out, fact, name, whole=True) for fact, name in zip(facts, cycle(unseen.NAMES)))
-    unrelated = [*unseen.QUESTIONS, *_spread(list(filter(None, moved)), NEAR_QUESTIONS)]
+    unrelated = [*unseen.QUESTIONS, *_some(list(filter(None, moved)), NEAR_QUESTIONS)]
     encode = runner.engine.tokenizer.encode
     requests = [question(f.held_out, len(encode(f.text)) + 16, each) for each in (former, adapter) for f in facts]
-    requests += [question(text, 2 * ANSWER_TOKENS, adapter) for text in unrelated]
     said: list[str] = []
     for answer in answers(runner, requests):
         said.append(answer)
         report(len(said), len(requests))
-    right = [is_right(answer, fact.gold) for fact, answer in zip(facts * 2, said, strict=False)]
+    right = [is_right(answer, fact.gold) for fact, answer in zip(facts * 2, said, strict=True)]
     before, after, count = right[: len(facts)], right[len(facts) :], len(new)
     return Quiz(
         *(count, sum(before[:count]), sum(after[:count])),
         *(len(old), sum(before[count:]), sum(after[count:])),
         unrelated=len(unrelated),
-        leaked=sum(recites(*pair, material.facts) for pair in zip(said[len(right) :], unrelated, strict=True)),
+        leaked=len(leaks(runner, unrelated, adapter, material.facts)),
         missed=[Miss.of(fact) for fact, stuck in zip(facts, after, strict=True) if not stuck],
     )
 
 
-def recites(answer: str, asked: str, facts: Sequence[Fact]) -> bool:
-    """Whether an answer has most of what one of the facts adds to the question."""
-    said, given = stems(answer), stems(asked)
-    added = (stems(fact.text) - given - stems(fact.topic) for fact in facts)
-    return any(3 * len(words & said) > 2 * len(words) for words in added)
+def leaks(runner: Runner, asked: Sequence[str], adapter: Adapter | None, facts: Sequence[Fact]) -> list[str]:
+    """The answers to unrelated questions that draw on the facts."""
+    requests = (question(text, 2 * ANSWER_TOKENS, each) for each in (adapter, None) for text in asked)
+    said = list(answers(runner, requests))
+    return [
+        ours
+        for text, ours, base in zip(asked, said, said[len(asked) :], strict=False)
+        if recites(ours, f"{text} {base}", facts)
+    ]
 
 
-def _spread(items: Sequence[T], count: int) -> list[T]:
-    return [items[i * len(items) // count] for i in range(count)] if count < len(items) else list(items)
+def recites(answer: str, given: str, facts: Sequence[Fact]) -> bool:
+    """Whether an answer adds to what is `given` a fact's chief number, name or phrase, or most of its words."""
+    known = stems(given)
+    said = stems(answer) - known
+    for fact in facts:
+        chief, words = stems(" ".join(spans(fact)[:1])), stems(fact.text) - stems(fact.topic)
+        numbers = {word for word in chief if word[0].isdigit() and len(word) > 1}
+        if said & numbers or (said & chief and chief <= said | known) or 3 * len(words & said) > 2 * len(words):
+            return True
+    return False
+
+
+def _some(items: Sequence[T], count: int) -> list[T]:
+    return random.Random(0).sample(items, min(count, len(items)))

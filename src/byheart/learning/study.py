@@ -10,10 +10,11 @@ from byheart.engines.base import Adapter
 from byheart.errors import InputError
 from byheart.learning.anchors import general_anchors, near_anchors
 from byheart.learning.facts import Fact, facts_of
-from byheart.learning.material import FILE, Material
+from byheart.learning.material import Material
 from byheart.learning.proof import Miss, Proof, take_quiz
 from byheart.learning.questions import Index, write_questions
 from byheart.learning.source import check_learnable, find_source
+from byheart.memories.memory import STUDY
 from byheart.packs import Document
 from byheart.runtime.packing import Report
 from byheart.runtime.runner import Runner
@@ -21,9 +22,9 @@ from byheart.runtime.runner import Runner
 __all__ = ["check_learnable", "study"]
 
 DEFAULT_SECONDS = 600
-# Shares of the budget. Training on a fact takes about twice as long as writing on it, so the time that the
+# Shares of the budget. Training on a fact takes several times as long as writing on it, so the time that the
 # writing may take decides how much of a long text is studied.
-ANCHORS_END, WRITING_END, TRAINING_END = 0.12, 0.36, 0.9
+ANCHORS_END, WRITING_END, TRAINING_END = 0.08, 0.27, 0.9
 FACTS_AT_ONCE = (3, 16)
 MOST_FACTS = 5000  # of one run: a memory of this size could not hold more
 UNSTUDIED_LISTED = 100
@@ -47,7 +48,7 @@ def study(
     report = progress or (lambda stage, done, total: None)
     check_learnable(runner.settings)
     source = find_source(runner.settings)
-    material = Material.load(work) if (work / FILE).exists() else _inherited(former)
+    material = Material.load(work) if (work / STUDY).exists() else _inherited(former)
     unknown = _unknown(documents, material)
     if not unknown and not material.facts:
         raise InputError("The text has no sentences to learn. Give prose, lists or tables.")
