@@ -30,6 +30,7 @@ class Special:
 class Tokenizer(Protocol):
     """Safe to call from any thread."""
 
+    identity: str  # all that determines its tokens, besides the engine's own identity
     size: int
     template: str | None
     bos_text: str

@@ -9,6 +9,7 @@ import tokenizers
 
 from byheart.engines.base import Special
 from byheart.errors import ModelError
+from byheart.models.digests import stamp
 from byheart.models.safetensors import reading
 from byheart.models.tokenizer_files import chat_templates, is_control, role_tokens, tokenizer_config
 
@@ -21,6 +22,7 @@ class JsonTokenizer:
         """`size` is how many logits the model gives, which may be more than there are tokens."""
         path, config = folder / "tokenizer.json", tokenizer_config(folder)
         self._tokenizer = tokenizer = _load(path)
+        self.identity = stamp(sorted([*folder.glob("*token*.json"), *folder.glob("chat_template*")]))
         self._byte_level = "ByteLevel" in f"{tokenizer.pre_tokenizer}{tokenizer.decoder}"
         self.size = size
         self.template = chat_templates(folder, config).get("default")

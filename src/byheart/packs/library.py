@@ -16,6 +16,7 @@ from byheart.packs.cutting import Passage
 from byheart.packs.documents import Document
 from byheart.packs.embedding import embed
 from byheart.packs.packfile import Codes, NewerPackError, PackFile
+from byheart.packs.tokens import forget_tokens
 
 _SUFFIX = ".pack"
 _ABANDONED_SECONDS = 3600
@@ -50,6 +51,7 @@ class Library:
                     packfile.write(database, about, documents, passages, codes)
             except sqlite3.Error as error:
                 raise StoreError(f"Cannot save the pack {name!r}: {error}. Free some space.") from error
+        forget_tokens(path)
         return self.open(name)
 
     def open(self, name: str) -> PackFile:
@@ -72,6 +74,7 @@ class Library:
             self._path(name).unlink()
         except OSError as error:
             raise self._failure(name, error) from None
+        forget_tokens(self._path(name))
         self._opened.pop(name, None)
         self._sweep()
 

@@ -63,6 +63,7 @@ class PackFile:
         self.characters: int = about["characters"]
         self.digest: str = about["digest"]
         self.has_vectors: bool = about["has_vectors"]
+        self.path: Path | None = None  # of a saved pack
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._documents: list[Document] = []  # only a temporary pack keeps them in memory
@@ -86,6 +87,7 @@ class PackFile:
         except (sqlite3.Error, ValueError, KeyError, TypeError) as error:
             raise _damaged(name, error) from error
         pack._adopt(database)
+        pack.path = path
         return pack
 
     def with_vectors(self) -> "PackFile":

@@ -1,6 +1,7 @@
 """Blocks: the texts that packs bring into a prompt, each a whole pack or one passage."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from byheart.files import file_stem
 from byheart.packs import PackFile, Passage
@@ -13,6 +14,7 @@ class Block:
     digest: str
     owner: str = ""  # the tag of the saved pack that it comes from; files that are just attached have none
     namespace: str = ""  # that pack's
+    file: Path | None = None  # the saved pack's, if the block is all of it
 
     @property
     def tag(self) -> str:
@@ -22,7 +24,7 @@ class Block:
     def of(cls, pack: PackFile, passage: Passage | None = None) -> "Block":
         owner = pack_tag(pack.name, pack.namespace) if pack.name else ""
         if passage is None:
-            return cls(pack.text(), True, pack.digest, owner, pack.namespace)
+            return cls(pack.text(), True, pack.digest, owner, pack.namespace, pack.path)
         return cls(passage.prompt, False, passage.digest, owner, pack.namespace)
 
 

@@ -236,6 +236,8 @@ def _summary(runner: Runner, pack: PackFile, parts: Sequence[Part], progress: Pr
     owner = pack_tag(pack.name, pack.namespace)
     tokens = sum(len(part.tokens) for part in parts)
     whole = any(part.block and part.block.whole for part in parts)
+    if whole:
+        runner.prompter.keep_tokens(pack, parts[0])
     runner.store.note_reading(owner + pack.digest, runner.name, tokens, whole)
     size = sum(held.bytes for held in runner.store.held_by(owner))
     read = progress.done - progress.cached

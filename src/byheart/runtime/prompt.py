@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from byheart import __version__
 from byheart.engines.base import Engine, PagedEngine
 from byheart.errors import InputError, WindowError
 from byheart.packs import Hit, PackFile
+from byheart.packs.tokens import keep_tokens, recall_tokens
 from byheart.pages import PageFormat
 from byheart.runtime.attaching import Attacher, Attachments
 from byheart.runtime.blocks import Block
@@ -59,7 +61,7 @@ class Prompter:
         size = PageFormat.parse(settings.pages).size
         self._turns = Turns(self.template, size) if isinstance(engine, PagedEngine) else None
         self.movable = isinstance(engine, PagedEngine) and engine.movable and not engine.recurrent
-        self._window, self._settings = engine.window, settings
+        self._engine, self._window, self._settings = engine, engine.window, settings
 
     @functools.cached_property
     def head(self) -> list[int]:
@@ -68,9 +70,15 @@ class Prompter:
         return self.template.tokens(self.template.render(messages, PINNED_DATE).split(MARK)[0], opening=True)
 
     def part(self, block: Block, namespace: str = "") -> Part:
+        if block.file and (tokens := recall_tokens(block.file, self._tokens_key(block.digest))):
+            return Part(tokens, block)
         # Which passage of a shared pack was tokenized lately would tell what another key had asked about.
         shared = block.owner and block.whole
         return Part(self._tokens(self.template.guard(block.text), block.namespace if shared else namespace), block)
+
+    def keep_tokens(self, pack: PackFile, whole: Part) -> None:
+        if pack.path:
+            keep_tokens(pack.path, self._tokens_key(pack.digest), whole.tokens)
 
     def fits(self, pack: PackFile) -> bool:
         room = self._window - len(self.head) - min(QUESTION_ROOM, self._window // 4)
@@ -98,6 +106,9 @@ class Prompter:
         return Prompt(
             self._by_turns(parts), head, apart, plan.packs, functools.partial(attacher.sources, plan), notes, opening
         )
+
+    def _tokens_key(self, text_digest: str) -> str:
+        return f"{__version__} {self._engine.identity} {self._engine.tokenizer.identity} {text_digest}"
 
     def _by_turns(self, parts: list[Part]) -> list[Part]:
         split: list[Part] = []

@@ -13,6 +13,8 @@ _CONTROL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
 class LlamaTokenizer:
+    identity = ""  # it is all in the model's file
+
     def __init__(self, weights: Weights) -> None:
         self._weights = weights  # the vocabulary lives as long as they do
         self._vocab = vocab = llama.llama_model_get_vocab(weights.model)

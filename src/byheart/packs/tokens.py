@@ -1,0 +1,48 @@
+"""A whole pack's tokens, kept beside its file. Tokenizing would be a fifth of a new process's wait for a first token.
+
+They are a cache: a file that is missing, damaged or unwritable only costs that time.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from byheart.errors import StoreError
+from byheart.files import replacing
+
+SUFFIX = ".tokens"
+
+
+def recall_tokens(pack: Path, key: str) -> list[int] | None:
+    """`key` stands for the text and for all that determines its tokens."""
+    with suppress(OSError):
+        data = _path(pack, key).read_bytes()
+        if data[:16] == _checksum(key, data[16:]):
+            return list(np.frombuffer(data[16:], "<i4").tolist())
+    return None
+
+
+def keep_tokens(pack: Path, key: str, tokens: Sequence[int]) -> None:
+    data = np.array(tokens, "<i4").tobytes()
+    with suppress(StoreError), replacing(_path(pack, key), durable=False) as temporary:
+        temporary.write_bytes(_checksum(key, data) + data)
+    if not pack.exists():  # it was removed meanwhile
+        forget_tokens(pack)
+
+
+def forget_tokens(pack: Path) -> None:
+    for path in pack.parent.glob(f"*{SUFFIX}"):
+        if path.name.startswith(pack.name):
+            with suppress(OSError):
+                path.unlink()
+
+
+def _path(pack: Path, key: str) -> Path:
+    return pack.with_name(f"{pack.name}.{xxhash.xxh3_64_hexdigest(key.encode())}{SUFFIX}")
+
+
+def _checksum(key: str, data: bytes) -> bytes:
+    return xxhash.xxh3_128_digest(key.encode() + data)
