@@ -19,4 +19,5 @@ def test_kernels_share_no_function(program_of, build):
     for name in build.sets:
         command = ["nm", "-gCj", "--defined-only", program_of(build).with_name(f"{name}.o")]
         symbols = subprocess.check_output(command, text=True).splitlines()
-        assert [s for s in symbols if not s.startswith("__odr_asan")] == [f"byheart::{name.lower()}_kernels"]
+        sanitizer_data = ("__odr_asan", "DW.ref.")
+        assert [s for s in symbols if not s.startswith(sanitizer_data)] == [f"byheart::{name.lower()}_kernels"]
