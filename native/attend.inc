@@ -11,7 +11,7 @@ void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factor
     Ints wide[Rows][Vectors] = {};
     const uint8_t* line = codes + 4 * lane;
     for (int start = 0; start < depth; start += 4 * Run) {
-      ahead.fetch<(Run * Vectors * WIDTH * 3 / 4 + 63) / 64>();
+      ahead.fetch<(Run * Vectors * WIDTH * (GROUP + 1 - Rows) / 4 + 63) / 64>();
       [[maybe_unused]] Ushorts narrow[Rows][Vectors];
       UNROLL for (int i = 0; i < Run; i++, line += 4 * lanes) {
         Ints loaded[Vectors];
@@ -135,10 +135,12 @@ struct alignas(64) Visit {
     ahead = {next.at, next.at + next.size};
     ahead.fetch<8>();
     if (format.key_bits != EXACT) open_keys(keys, header, Dim ? Dim : dim, centres, key_steps, key_codes);
+    ahead.fetch<4>();
   }
 
   INLINE void open() {
     if (format.value_bits != EXACT) open_values(values, header, any_dim, value_steps, value_codes);
+    ahead.fetch<4>();
   }
 
   INLINE void score(int first, int rows) {
@@ -151,6 +153,7 @@ struct alignas(64) Visit {
     float middle = float((1 << format.key_bits) - 1) / 2, steps[BAND], biases[BAND];
     Floats at_centres[BAND];
     for (int r = 0; r < rows; r++) {
+      ahead.fetch<2>();
       Floats top = splat(1e-30f), at_centre = {};
       UNROLL for (int c = 0; c < dim; c += LANES) {
         Floats query = load<Floats>(queries + r * dim + c), x = query * load<Floats>(key_steps + c);
@@ -161,6 +164,7 @@ struct alignas(64) Visit {
       steps[r] = largest(top) * (1.0f / 127), at_centres[r] = at_centre;
     }
     for (int r = 0; r < rows; r++) {
+      ahead.fetch<2>();
       Floats total = round_factors<true>(scaled[r], dim, 1 / steps[r], factors[r]);
       biases[r] = sum(at_centres[r] - total * (middle * steps[r]));
     }
@@ -192,12 +196,14 @@ struct alignas(64) Visit {
   INLINE void weigh(int first, int rows) {
     const int tokens = size();
     for (int r = 0; r < rows; r++) {
+      ahead.fetch<2>();
       Floats before = splat(tile.peaks[first + r]), top = before;
       UNROLL for (int t = 0; t < tokens; t += LANES) top = larger(top, load<Floats>(scores_of(r) + t));
       float peak = tile.peaks[first + r] = largest(top);
       keep[r] = power_of_two(before - peak);
     }
     for (int r = 0; r < rows; r++) {
+      ahead.fetch<2>();
       Floats total = load<Floats>(tile.totals[first + r]) * keep[r], peak = splat(tile.peaks[first + r]);
       UNROLL for (int t = 0; t < tokens; t += LANES) {
         Floats weights = power_of_two(load<Floats>(scores_of(r) + t) - peak);
@@ -224,6 +230,7 @@ struct alignas(64) Visit {
     }
     float middle = float((1 << format.value_bits) - 1) / 2, steps[BAND];
     for (int r = 0; r < rows; r++) {
+      ahead.fetch<2>();
       Floats top = splat(1e-30f);
       UNROLL for (int t = 0; t < tokens; t += LANES) {
         Floats x = load<Floats>(scores_of(r) + t) * load<Floats>(value_steps + t);
@@ -233,6 +240,7 @@ struct alignas(64) Visit {
       steps[r] = largest(top) * (1.0f / 255);
     }
     for (int r = 0; r < rows; r++) {
+      ahead.fetch<2>();
       Floats total = round_factors<false>(scores_of(r), size(), 1 / steps[r], factors[r]);
       store(tile.lifts[first + r], load<Floats>(tile.lifts[first + r]) * keep[r] + total * (middle * steps[r]));
     }

@@ -3,7 +3,8 @@
 // A page's codes are unpacked to bytes once. The scales go onto the other factor (the query, then the
 // softmax weights), which is rounded to bytes too, so that both products are integer dot products.
 
-// The page to come, fetched from memory a little at each step of the arithmetic.
+// The page to come, fetched from memory a little at each step of the arithmetic: in bursts, the requests would
+// fill the processor's few buffers and stall it.
 struct Ahead {
   const uint8_t *at, *end;
 

@@ -44,7 +44,8 @@ void multiply_rows(const Product& p, int first_row, int end_row, int token, cons
     };
     int column = 0;
     for (; column + 2 * BLOCK <= p.columns; column += 2 * BLOCK) {
-      __builtin_prefetch(block + 3072);  // the processor's own prefetching stops at every 4 KB
+      __builtin_prefetch(block + 6144, 0, 2);  // the processor's own prefetching stops at every 4 KB
+      __builtin_prefetch(block + 512);
       add_block(column, 0);
       add_block(column + BLOCK, 1);
     }
@@ -147,7 +148,10 @@ INLINE void multiply_tile(const Panel& panel, const InputTile& tile, int columns
     Ints products[ROWS][Vectors] = {};
     const int8_t* until = ahead + 64 * ((lines * ROWS + PANEL_ROWS - 1) / PANEL_ROWS);
     for (int start = 0; start < columns / 2; start += 4) {
-      if (ahead < until) __builtin_prefetch(ahead += 64, 0, 2);
+      // A lone tile has fewer steps than lines to fetch.
+      UNROLL for (int i = 0; i < 2; i++) {
+        if (ahead < until) __builtin_prefetch(ahead += 64, 0, 2);
+      }
       UNROLL for (int i = start; i < start + 4; i++) {
         Ints inputs[Vectors];
         UNROLL for (int v = 0; v < Vectors; v++) pin(inputs[v] = load<Ints>(tile.pairs[i] + v * LANES));
