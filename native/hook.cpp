@@ -157,7 +157,7 @@ void Hook::run_attention(Tensor* node, int thread, int threads, void* user) {
 }
 
 void Hook::run_product(Tensor* node, int thread, int threads, void* user) {
-  static_cast<Hook*>(user)->multiplier_.run(product_of(*node), thread, threads);
+  static_cast<Hook*>(user)->multiplier_.run(product_of(*node), thread, threads, node->src[1]);
 }
 
 void Hook::begin(const std::vector<Run>& runs) {
@@ -165,6 +165,7 @@ void Hook::begin(const std::vector<Run>& runs) {
     throw std::invalid_argument("the hook cannot serve these contexts");
   }
   batch_.begin(runs, group, threads_);
+  multiplier_.forget();
   active_ = true, rows_ = sites_taken_ = sites_run_ = 0;
   for (const Run& run : runs) rows_ += run.tokens;
 }
