@@ -158,7 +158,7 @@ struct alignas(64) Visit {
       UNROLL for (int c = 0; c < dim; c += LANES) {
         Floats query = load<Floats>(queries + r * dim + c), x = query * load<Floats>(key_steps + c);
         store(scaled[r] + c, x);
-        top = larger(top, magnitude(x));
+        top = reach(top, x);
         at_centre += query * load<Floats>(centres + c);
       }
       steps[r] = largest(top) * (1.0f / 127), at_centres[r] = at_centre;

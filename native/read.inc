@@ -110,19 +110,19 @@ struct alignas(64) Reading {
   // in `sums` what they add up to.
   template <bool Signed>
   INLINE void round_numbers(int count, Floats* sums) {
-    constexpr uint32_t ZERO = 0x4b400000 + 128 * Signed;
     UNROLL for (int v = 0; v < Vectors; v++) {
       gain[v] = top[v] * (Signed ? 1.0f / 127 : 1.0f / 255);
       Floats inverse = 1 / gain[v];
-      Words total = {};
+      Ints total = {};
+      Ushorts narrow;
       for (int i = 0; i < count; i += 4) {
         Words x[4];
         UNROLL for (int j = 0; j < 4; j++) x[j] = (Words)(numbers[i + j][v] * inverse + (ROUNDER + 128 * Signed));
-        total += x[0] + x[1] + x[2] + x[3];
         Words bytes = x[0] + (x[1] << 8) + (x[2] << 16) + (x[3] << 24) - 0x8b400000u;
-        factors[i / 4][v] = (Ints)(Signed ? bytes ^ 0x80808080u : bytes);
+        Ints four = factors[i / 4][v] = (Ints)(Signed ? bytes ^ 0x80808080u : bytes);
+        add_codes<1, Signed>(total, narrow, 0x01010101 + Ints{}, four, 0);
       }
-      sums[v] = to_floats((Ints)(total - ZERO * count)) * gain[v];
+      sums[v] = to_floats(total + restore<1, Signed>(count)) * gain[v];
     }
   }
 
@@ -149,7 +149,7 @@ struct alignas(64) Reading {
       UNROLL for (int j = 0; j < 2; j++) {
         UNROLL for (int v = 0; v < Vectors; v++) {
           Floats query = queries[(c + j) * STRIDE + v], x = numbers[c + j][v] = query * page.key_steps[c + j];
-          tops[j][v] = larger(tops[j][v], magnitude(x)), centres[j][v] += query * page.centres[c + j];
+          tops[j][v] = reach(tops[j][v], x), centres[j][v] += query * page.centres[c + j];
         }
       }
     }

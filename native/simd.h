@@ -185,10 +185,24 @@ INLINE float sum(Floats x) {
 // 2^x for x <= 0, with a relative error of 1e-4.
 INLINE Floats power_of_two(Floats x) {
   x = larger(x, splat(-80));
+#ifdef BYHEART_AVX512
+  Floats f = (Floats)_mm512_reduce_ps((__m512)x, 9);  // x - floor(x)
+  return (Floats)_mm512_scalef_ps((__m512)(((0.07706704f * f + 0.22764499f) * f + 0.69511679f) * f + 1.0f), (__m512)x);
+#else
   Floats shifted = x + 0x1.8p23f;  // its low bits now hold x, rounded
   Floats f = x - (shifted - 0x1.8p23f);
   Floats near_one = ((0.05500893f * f + 0.24221096f) * f + 0.69328293f) * f + 1.0f;
   return (Floats)((Words)near_one + ((Words)shifted << 23));
+#endif
+}
+
+// The larger of `top`, which is not negative, and the magnitude of `x`.
+INLINE Floats reach(Floats top, Floats x) {
+#ifdef BYHEART_AVX512
+  return (Floats)_mm512_range_ps((__m512)top, (__m512)x, 11);
+#else
+  return larger(top, magnitude(x));
+#endif
 }
 
 }  // namespace

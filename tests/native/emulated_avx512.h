@@ -1,4 +1,4 @@
-// The four AVX-512 conversions that SIMDe 0.7.4 lacks, lane by lane. simd.h includes this when emulating.
+// The AVX-512 operations that SIMDe 0.7.4 lacks, lane by lane. simd.h includes this when emulating.
 #pragma once
 
 #undef _mm512_cvtph_ps
@@ -15,6 +15,14 @@ INLINE __m512i _mm512_cvtepu8_epi32(__m128i bytes) { return (__m512i) __builtin_
 
 #undef _mm512_cvtepi32_epi8
 INLINE __m128i _mm512_cvtepi32_epi8(__m512i ints) { return (__m128i) __builtin_convertvector((Ints)ints, SixteenBytes); }
+
+// Only with rounding down, and no bits of the fraction kept.
+#undef _mm512_reduce_ps
+INLINE __m512 _mm512_reduce_ps(__m512 floats, int) {
+  Floats x = (Floats)floats;
+  for (int i = 0; i < 16; i++) x[i] -= __builtin_floorf(x[i]);
+  return (__m512)x;
+}
 
 // Ties go to even, and what does not fit becomes the least integer.
 #undef _mm512_cvtps_epi32
