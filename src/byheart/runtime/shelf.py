@@ -21,11 +21,10 @@ def extend_key(key: bytes, *more: bytes | str) -> bytes:
 
 def chain(key: bytes, tokens: Sequence[int], size: int = PAGE_TOKENS) -> list[Link]:
     """The links of `tokens` read after what `key` stands for. The last may be short."""
-    links = []
+    links, numbers = [], np.array(tokens, "<i4")
     for start in range(0, len(tokens), size):
-        page = list(tokens[start : start + size])
-        key = extend_key(key, np.array(page, "<i4").tobytes())
-        links.append(Link(key, page))
+        key = extend_key(key, numbers[start : start + size].tobytes())
+        links.append(Link(key, list(tokens[start : start + size])))
     return links
 
 

@@ -9,6 +9,7 @@ import functools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -48,6 +49,8 @@ class Template:
         self._shows_system = functools.cache(self._probe_system)
         # A chat sends its earlier turns again with every request. Namespaces are apart, or timing would tell of others.
         self._remembered = functools.lru_cache(512)(lambda text, _namespace: tokenizer.encode(text))
+        with suppress(ModelError):  # a broken template still serves raw prompts
+            _ = self._compiled  # with the model's loading, so that no question waits for it
 
     def guard(self, value: Any, *, added_words: bool = True) -> Any:
         """`value` with its strings, however deep, made safe to render."""
