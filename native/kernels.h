@@ -35,7 +35,7 @@ struct Spread {
 };
 
 constexpr int FEW_TOKENS = 8;
-constexpr int PANEL_ROWS = 24;
+constexpr int PANEL_ROWS = 48;
 
 // outputs[tokens][rows] = inputs[tokens][columns] times the transpose of Q8_0 weights[rows][columns]
 struct Product {

@@ -144,6 +144,9 @@ INLINE void multiply_tile(const Panel& panel, const InputTile& tile, int columns
                           int lines) {
   constexpr int ROWS = WIDTH == 64 || Vectors == 1 ? 8 : Vectors == 2 ? 4 : 3;
   static_assert(PANEL_ROWS % ROWS == 0);
+  // The packed inputs of a wide product outgrow the core's own cache, so the next tile is fetched meanwhile too.
+  constexpr int TILE_LINES = (4 * sizeof tile.pairs[0] * ROWS / PANEL_ROWS + 63) / 64;
+  const char* next_tile = (const char*)(&tile + 1);
   for (int row = 0; row < PANEL_ROWS; row += ROWS) {
     Ints products[ROWS][Vectors] = {};
     const int8_t* until = ahead + 64 * ((lines * ROWS + PANEL_ROWS - 1) / PANEL_ROWS);
@@ -152,6 +155,7 @@ INLINE void multiply_tile(const Panel& panel, const InputTile& tile, int columns
       UNROLL for (int i = 0; i < 2; i++) {
         if (ahead < until) __builtin_prefetch(ahead += 64, 0, 2);
       }
+      UNROLL for (int i = 0; i < TILE_LINES; i++, next_tile += 64) __builtin_prefetch(next_tile, 0, 2);
       UNROLL for (int i = start; i < start + 4; i++) {
         Ints inputs[Vectors];
         UNROLL for (int v = 0; v < Vectors; v++) pin(inputs[v] = load<Ints>(tile.pairs[i] + v * LANES));
