@@ -199,10 +199,10 @@ def test_a_newer_catalogue_is_refused_and_left_alone(store):
     assert list(store.folder.iterdir()) == [path]
 
 
-def test_an_older_catalogue_is_migrated(store, monkeypatch):
-    store.note_reading("pack/a/1", "model", 4, True)
-    store.close()
-    monkeypatch.setattr(catalogue, "MIGRATIONS", [*catalogue.MIGRATIONS, "UPDATE readings SET tokens = tokens + 1;"])
-    for _ in range(2):
-        assert store.readings("pack/a/1") == [("model", 5, True)]
-        store.close()
+def test_the_first_schema_is_migrated(store):
+    store.folder.parent.mkdir()
+    with closing(sqlite3.connect(store.folder.parent / "catalogue.sqlite")) as database:
+        database.executescript(catalogue.MIGRATIONS[0])
+        database.executescript("INSERT INTO readings VALUES ('pack/a/1', 'model', 5, 1); PRAGMA user_version = 1")
+    store.release("pack/b/")
+    assert store.readings("pack/a/1") == [("model", 5, True)]

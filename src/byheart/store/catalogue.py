@@ -33,8 +33,8 @@ MIGRATIONS = [
         tag TEXT NOT NULL, model TEXT NOT NULL, tokens INTEGER NOT NULL, whole INTEGER NOT NULL,
         PRIMARY KEY (tag, model)
     );
-    CREATE TABLE releases (prefix TEXT PRIMARY KEY, at REAL NOT NULL, kept TEXT NOT NULL);
     """,
+    "CREATE TABLE releases (prefix TEXT PRIMARY KEY, at REAL NOT NULL, kept TEXT NOT NULL);",
 ]
 _WAIT_SECONDS = 60
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
