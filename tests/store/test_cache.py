@@ -206,3 +206,12 @@ def test_the_first_schema_is_migrated(store):
         database.executescript("INSERT INTO readings VALUES ('pack/a/1', 'model', 5, 1); PRAGMA user_version = 1")
     store.release("pack/b/")
     assert store.readings("pack/a/1") == [("model", 5, True)]
+
+
+def test_a_migration_runs_once(store, monkeypatch):
+    store.note_reading("pack/a/1", "model", 4, True)
+    store.close()
+    monkeypatch.setattr(catalogue, "MIGRATIONS", [*catalogue.MIGRATIONS, "UPDATE readings SET tokens = tokens + 1;"])
+    for _ in range(2):
+        assert store.readings("pack/a/1") == [("model", 5, True)]
+        store.close()
