@@ -23,7 +23,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 
-.venv/installed: pyproject.toml constraints.txt $(wildcard native/*.* native/*/*) | $(BIN)/python
+.venv/installed: pyproject.toml constraints.txt $(wildcard native/*.* native/*/*.* native/*/*/*.*) | $(BIN)/python
 	@echo "Installing. The first time, compiling llama.cpp takes about 8 minutes on 2 cores."
 	@$(INSTALL) --editable .
 	@touch $@

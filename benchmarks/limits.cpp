@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "simd.h"
+#include "simd/simd.h"
 
 namespace {
 

@@ -9,12 +9,15 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_compile_options(-O3 -fno-math-errno -fno-strict-aliasing)
+include_directories(.)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native NOMINSIZE NOSTRIP module.cpp bind_pages.cpp bind_attention.cpp bind_hook.cpp batch.cpp context.cpp hook.cpp)
+nanobind_add_module(_native NOMINSIZE NOSTRIP
+  python/module.cpp python/bind_pages.cpp python/bind_attention.cpp python/bind_hook.cpp
+  attention/batch.cpp kv/context.cpp llamacpp/hook.cpp)
 
-# One source, compiled for each instruction set that this kind of processor may have. See dispatch.h.
+# One source, compiled for each instruction set that this kind of processor may have. See simd/dispatch.h.
 function(add_kernels name)
   add_library(kernels_${name} OBJECT kernels.cpp)
   target_compile_definitions(kernels_${name} PRIVATE BYHEART_${name})

@@ -1,7 +1,7 @@
 // Compiled once for each instruction set. It calls no inline library function: simd.h says why.
 #include "kernels.h"
 
-#include "simd.h"
+#include "simd/simd.h"
 
 namespace byheart {
 namespace {
@@ -9,14 +9,14 @@ namespace {
 INLINE int least(int a, int b) { return a < b ? a : b; }
 INLINE int most(int a, int b) { return a > b ? a : b; }
 
-#include "codec.inc"
-#include "unpack.inc"
-#include "dots.inc"
-#include "attend.inc"
-#include "read.inc"
+#include "kv/codec.inc"
+#include "kv/unpack.inc"
+#include "attention/dots.inc"
+#include "attention/decode.inc"
+#include "attention/prefill.inc"
 
 #if defined(BYHEART_AVX512) || defined(BYHEART_AVX2)
-#include "multiply.inc"
+#include "matmul/multiply.inc"
 #define PRODUCTS multiply_few, packed_bytes, pack_inputs, multiply_panel
 #else
 #define PRODUCTS nullptr, nullptr, nullptr, nullptr

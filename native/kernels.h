@@ -1,7 +1,7 @@
 // The table of kernels that kernels.cpp fills in, once for each instruction set.
 #pragma once
 
-#include "page.h"
+#include "kv/page.h"
 
 namespace byheart {
 

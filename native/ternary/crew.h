@@ -7,7 +7,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "../team.h"
+#include "threads/team.h"
 
 namespace byheart::ternary {
 

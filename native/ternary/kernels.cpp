@@ -1,9 +1,9 @@
 // Compiled once for each instruction set. It calls no inline library function: simd.h says why.
 //
 // A token's result never depends on the tokens beside it, nor on how rows are shared among threads.
-#include "kernels.h"
+#include "ternary/kernels.h"
 
-#include "../simd.h"
+#include "simd/simd.h"
 
 namespace byheart::ternary {
 namespace {

@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "../team.h"
-#include "kernels.h"
+#include "threads/team.h"
+#include "ternary/kernels.h"
 
 namespace byheart::ternary {
 

@@ -4,7 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "operations.h"
+#include "ternary/operations.h"
 
 namespace nb = nanobind;
 using namespace byheart::ternary;

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "crew.h"
-#include "matrix.h"
+#include "ternary/crew.h"
+#include "ternary/matrix.h"
 
 namespace byheart::ternary {
 

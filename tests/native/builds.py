@@ -92,7 +92,7 @@ def compile_driver(build, folder):
         own = [f"-DBYHEART_{name}", *([] if build == SIMDE else _SET_FLAGS[name])]
         run_compiler(build.compiler, *flags, *own, "-c", NATIVE / "kernels.cpp", "-o", path)
     # As one unit, which reads the standard library's headers once.
-    rest = ["-include", NATIVE / "batch.cpp", "-include", NATIVE / "context.cpp", HERE / "driver.cpp"]
+    rest = ["-include", NATIVE / "attention/batch.cpp", "-include", NATIVE / "kv/context.cpp", HERE / "driver.cpp"]
     run_compiler(build.compiler, *flags, *objects, *rest, "-o", folder / "driver")
     return folder / "driver"
 

@@ -8,9 +8,9 @@
 #include <stdexcept>
 #include <string>
 
-#include "batch.h"
-#include "dispatch.h"
-#include "product.h"
+#include "attention/batch.h"
+#include "simd/dispatch.h"
+#include "matmul/product.h"
 
 using namespace byheart;
 

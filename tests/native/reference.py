@@ -1,4 +1,4 @@
-"""What the kernels must compute, in float64 and without their tricks. native/page.h gives the layout."""
+"""What the kernels must compute, in float64 and without their tricks. native/kv/page.h gives the layout."""
 
 import struct
 from dataclasses import dataclass, field

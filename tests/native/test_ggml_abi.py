@@ -1,4 +1,4 @@
-"""native/ggml_abi.h against the header and the library that llama-cpp-python installed."""
+"""native/llamacpp/ggml_abi.h against the header and the library that llama-cpp-python installed."""
 
 import ctypes
 import re
@@ -16,13 +16,13 @@ from tests.native.builds import NATIVE, run_compiler
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a Unix compiler")
 
 PACKAGE = Path(llama_cpp.__file__).parent
-ABI = (NATIVE / "ggml_abi.h").read_text()
+ABI = (NATIVE / "llamacpp/ggml_abi.h").read_text()
 PREFIXES = {"Type": "GGML_TYPE_", "Op": "GGML_OP_", "RopeMode": "GGML_"}
 
 
 def compile_against_ggml(folder, source):
     (folder / "abi.cpp").write_text(
-        f'#include "ggml.h"\n#include "ggml_abi.h"\nusing namespace byheart::ggml;\n{source}'
+        f'#include "ggml.h"\n#include "llamacpp/ggml_abi.h"\nusing namespace byheart::ggml;\n{source}'
     )
     run_compiler("c++", f"-I{PACKAGE.parent / 'include'}", folder / "abi.cpp", "-o", folder / "abi")
     return folder / "abi"

@@ -20,7 +20,7 @@ __all__ = [
     "choose_kernels",
 ]
 
-# Part of every segment's name: raise it when native/page.h changes, and old segments are read again.
+# Part of every segment's name: raise it when native/kv/page.h changes, and old segments are read again.
 LAYOUT_VERSION = 2
 
 

@@ -1,4 +1,4 @@
-"""The learned choice of each page's widths, and its file. native/policy.h makes the choice, as a page is sealed."""
+"""The learned choice of each page's widths, and its file. native/kv/policy.h makes the choice, as a page is sealed."""
 
 import functools
 import hashlib
@@ -16,7 +16,7 @@ from byheart.errors import InputError
 VERSION = 1
 WIDTHS = (2, 3, 4, 5, 6, 7, 8, 16)
 FEATURES = ("bias", "head", "position", "range", "outliers")
-FARTHEST = 448  # as in native/policy.h
+FARTHEST = 448  # as in native/kv/policy.h
 
 
 @dataclass(frozen=True, eq=False)

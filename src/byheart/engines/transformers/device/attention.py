@@ -1,4 +1,4 @@
-"""A batch's attention on device contexts, layer by layer. It computes what native/batch.cpp does."""
+"""A batch's attention on device contexts, layer by layer. It computes what native/attention/batch.cpp does."""
 
 from collections.abc import Hashable, Sequence
 from importlib.util import find_spec

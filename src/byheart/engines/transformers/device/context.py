@@ -1,4 +1,4 @@
-"""What one sequence attends to, on a torch device. It follows native/context.cpp, except that a full sheet is sealed
+"""What one sequence attends to, on a torch device. It follows native/kv/context.cpp, except that a full sheet is sealed
 in the background: its tokens are seen exact for a while in any case."""
 
 from dataclasses import dataclass

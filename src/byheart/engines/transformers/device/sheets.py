@@ -1,4 +1,4 @@
-"""Sheets in a device's memory, byte for byte as native/page.h lays them out, and their way there and back."""
+"""Sheets in a device's memory, byte for byte as native/kv/page.h lays them out, and their way there and back."""
 
 import functools
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Triton: one side of a page, as an operand of a matrix product. native/page.h gives the layout.
+"""Triton: one side of a page, as an operand of a matrix product. native/kv/page.h gives the layout.
 
 A side is DEPTH lines of LANES numbers: channels of tokens for keys, and tokens of channels for values. A width may
 be a constant, which leaves only its own planes' work, or be known only at run time.

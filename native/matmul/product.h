@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kernels.h"
-#include "team.h"
+#include "threads/team.h"
 
 namespace byheart {
 

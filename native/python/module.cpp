@@ -1,7 +1,7 @@
 // The Python module byheart._native.
-#include "bindings.h"
-#include "dispatch.h"
-#include "mapping.h"
+#include "python/bindings.h"
+#include "simd/dispatch.h"
+#include "python/mapping.h"
 
 using namespace byheart;
 

@@ -1,4 +1,4 @@
-#include "batch.h"
+#include "attention/batch.h"
 
 #include <algorithm>
 #include <chrono>

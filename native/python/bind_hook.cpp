@@ -1,6 +1,6 @@
 // The llama.cpp hook, for Python.
-#include "bindings.h"
-#include "hook.h"
+#include "python/bindings.h"
+#include "llamacpp/hook.h"
 
 void byheart::bind_hook(nb::module_& m) {
   m.attr("GGML_VERSION") = ggml::VERSION;

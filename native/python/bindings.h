@@ -10,7 +10,7 @@
 
 #include <stdexcept>
 
-#include "batch.h"
+#include "attention/batch.h"
 
 namespace nb = nanobind;
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "context.h"
-#include "team.h"
+#include "kv/context.h"
+#include "threads/team.h"
 
 namespace byheart {
 

@@ -1,6 +1,6 @@
 // Sheets and contexts, for Python.
-#include "bindings.h"
-#include "dispatch.h"
+#include "python/bindings.h"
+#include "simd/dispatch.h"
 
 namespace byheart {
 namespace {

@@ -8,9 +8,9 @@
 #include <deque>
 #include <string>
 
-#include "batch.h"
-#include "ggml_abi.h"
-#include "product.h"
+#include "attention/batch.h"
+#include "llamacpp/ggml_abi.h"
+#include "matmul/product.h"
 
 namespace byheart {
 

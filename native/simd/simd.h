@@ -73,92 +73,18 @@ INLINE void pin([[maybe_unused]] Vector& x) {
 //   dot4          adds to each 32-bit lane the products of four unsigned bytes with four signed ones, or
 //   dot2          (where there is no such instruction) gives two of those products in each 16-bit lane
 #if defined(BYHEART_AVX512)
-
-#define HAS_DOT4
-INLINE Floats larger(Floats a, Floats b) { return (Floats)_mm512_max_ps((__m512)a, (__m512)b); }
-INLINE Floats smaller(Floats a, Floats b) { return (Floats)_mm512_min_ps((__m512)a, (__m512)b); }
-INLINE Ints dot4(Ints sum, Ints u8, Ints s8) {
-  return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)u8, (__m512i)s8);
-}
-INLINE Ints add_pairs(Ints sum, Ints a, Ints b) {
-  return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
-}
-INLINE Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
-INLINE Ints load_shorts(const int8_t* from) { return (Ints)_mm512_cvtepi8_epi16(load<__m256i>(from)); }
-INLINE Ints scale_shorts(Ints a, Ints b) { return (Ints)_mm512_mulhrs_epi16((__m512i)a, (__m512i)b); }
-#ifdef BYHEART_EMULATE
-#include "emulated_avx512.h"  // from the tests: what SIMDe lacks
-#endif
-INLINE Floats load_halves(const void* from) { return (Floats)_mm512_cvtph_ps(load<__m256i>(from)); }
-INLINE Ints load_bytes(const void* from) { return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(from)); }
-INLINE Ints nearest(Floats x) { return (Ints)_mm512_cvtps_epi32((__m512)x); }
-template <bool Signed>
-INLINE void store_bytes(uint8_t* to, const Ints* x) {
-  store(to, _mm512_cvtepi32_epi8((__m512i)x[0]));
-  store(to + 16, _mm512_cvtepi32_epi8((__m512i)x[1]));
-}
-
+#include "simd/avx512.h"
 #elif defined(BYHEART_AVX2)
-
-INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
-INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
-INLINE Ushorts dot2(Ints u8, Ints s8) { return (Ushorts)_mm256_maddubs_epi16((__m256i)u8, (__m256i)s8); }
-INLINE Ints multiply_pairs(Ints a, Ints b) { return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
-INLINE Ints add_pairs(Ints sum, Ints a, Ints b) { return sum + multiply_pairs(a, b); }
-INLINE Ints load_shorts(const int8_t* from) { return (Ints)_mm256_cvtepi8_epi16(load<__m128i>(from)); }
-INLINE Ints scale_shorts(Ints a, Ints b) { return (Ints)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b); }
-INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
-INLINE Ints load_bytes(const void* from) {
-  return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from));
-}
-INLINE Ints nearest(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
-template <bool Signed>
-INLINE void store_bytes(uint8_t* to, const Ints* x) {
-  __m256i low = _mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]);
-  __m256i high = _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]);
-  __m256i mixed = Signed ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
-  store(to, _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
-}
-
+#include "simd/avx2.h"
+#elif defined(BYHEART_NEON)
+#include "simd/neon.h"
 #else
+#include "simd/portable.h"
+#endif
 
+#if !defined(BYHEART_AVX512) && !defined(BYHEART_AVX2)
 typedef uint8_t LaneBytes __attribute__((vector_size(LANES)));
 INLINE Ints load_bytes(const void* from) { return __builtin_convertvector(load<LaneBytes>(from), Ints); }
-
-#if defined(BYHEART_NEON)
-
-#define HAS_DOT4
-INLINE Floats larger(Floats a, Floats b) { return vmaxq_f32(a, b); }
-INLINE Floats smaller(Floats a, Floats b) { return vminq_f32(a, b); }
-INLINE Floats load_halves(const void* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
-INLINE Ints nearest(Floats x) { return vcvtnq_s32_f32(x); }
-template <bool Signed>
-INLINE void store_bytes(uint8_t* to, const Ints* x) {
-  auto low_halves = [](Ints a, Ints b) { return (uint8x16_t)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); };
-  store(to, vuzp1q_u8(low_halves(x[0], x[1]), low_halves(x[2], x[3])));
-  store(to + 16, vuzp1q_u8(low_halves(x[4], x[5]), low_halves(x[6], x[7])));
-}
-
-#else
-
-INLINE Floats larger(Floats a, Floats b) { return a > b ? a : b; }
-INLINE Floats smaller(Floats a, Floats b) { return a < b ? a : b; }
-INLINE Ushorts dot2(Ints u8, Ints s8) {
-  Ushorts a = (Ushorts)u8;
-  return (a & 255) * (Ushorts)((Shorts)((Ushorts)s8 << 8) >> 8) + (a >> 8) * (Ushorts)((Shorts)s8 >> 8);
-}
-INLINE Floats load_halves(const void* from) {
-  typedef uint16_t Halves __attribute__((vector_size(LANES * 2)));
-  Words half = __builtin_convertvector(load<Halves>(from), Words);
-  return (Floats)((half & 0x7fff) << 13 | (half & 0x8000) << 16) * 0x1p112f;
-}
-INLINE Ints nearest(Floats x) { return (Ints)(x + 0x1.8p23f) - 0x4b400000; }  // for |x| < 2^22
-template <bool Signed>
-INLINE void store_bytes(uint8_t* to, const Ints* x) {
-  for (int i = 0; i < 32; i++) to[i] = uint8_t(x[i / LANES][i % LANES]);
-}
-
-#endif
 #endif
 
 // Folds a vector to one number, halving its width until four lanes are left.

@@ -1,4 +1,4 @@
-#include "hook.h"
+#include "llamacpp/hook.h"
 
 #include <algorithm>
 #include <cmath>

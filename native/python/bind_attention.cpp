@@ -1,5 +1,5 @@
 // Attention on pages, for engines that run their layers from Python.
-#include "bindings.h"
+#include "python/bindings.h"
 
 namespace byheart {
 namespace {

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "policy.h"
+#include "kv/policy.h"
 
 namespace byheart {
 

@@ -1,4 +1,4 @@
-#include "context.h"
+#include "kv/context.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "team.h"
+#include "threads/team.h"
 
 namespace byheart {
 namespace {

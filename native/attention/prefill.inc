@@ -1,4 +1,4 @@
-// Attention of many query heads over one page: the arithmetic of attend.inc, with the rows along the vector.
+// Attention of many query heads over one page: the arithmetic of decode.inc, with the rows along the vector.
 //
 // Each row keeps to its lane, so nothing is summed across lanes, and a row's result does not depend on its company.
 
