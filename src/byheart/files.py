@@ -10,6 +10,7 @@ from pathlib import Path
 from byheart.errors import InputError, StoreError
 
 TEMPORARY_SUFFIX = ".tmp"
+LOCK_NAME = "folder.lock"
 MAX_NAME_LENGTH = 200
 
 
@@ -45,6 +46,26 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
         raise StoreError(
             f"Cannot write {target}: {error.strerror or error}. Free some space or check the permissions."
         ) from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns with the other threads and processes that change `folder`. The lock ends with its holder."""
+    from filelock import FileLock
+
+    try:
+        with FileLock(private_folder(folder) / LOCK_NAME, mode=0o600):
+            yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot change {folder}: {error.strerror or error}. Free some space or check the permissions."
+        ) from error
+
+
+def remove_temporaries(folder: Path) -> None:
+    """Delete what killed writers left in `folder`. Its living writers must be locked out, or be writing a cache."""
+    for path in folder.glob(f"*{TEMPORARY_SUFFIX}"):
+        path.unlink(missing_ok=True)
 
 
 def file_stem(name: str, namespace: str = "") -> str:

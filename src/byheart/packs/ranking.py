@@ -25,6 +25,7 @@ class Hit:
     passage: Passage
     score: float
     excerpt: str
+    namespace: str = ""  # the pack's: a key's pack and a shared one may have the same name
 
 
 def search(
@@ -56,7 +57,7 @@ def search(
         pack, passage = collection.passage(int(index))
         if passage.prompt not in hits:  # a second copy would tell the model nothing
             excerpt = words.excerpt(passage.text, fit.weights)
-            hits[passage.prompt] = Hit(pack.name, passage, round(float(scores[index]), 4), excerpt)
+            hits[passage.prompt] = Hit(pack.name, passage, round(float(scores[index]), 4), excerpt, pack.namespace)
     return list(hits.values())
 
 

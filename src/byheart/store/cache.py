@@ -27,6 +27,7 @@ class Origin:
     model: str
     depth: int  # the position of its first token: tails are evicted before their prefixes
     used: float  # when its request began
+    namespace: str = ""  # of the API key that it is stored for
 
 
 class Match(NamedTuple):
