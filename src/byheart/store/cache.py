@@ -52,8 +52,11 @@ class Store:
         self.quota = quota
         self._files = Folder(self.folder)
         self._catalogue = Catalogue(home / "catalogue.sqlite", first_change=self._sweep)
+        # A connection of its own, so that finding pages never waits behind a writer that waits for the lock.
+        self._lookups = Catalogue(home / "catalogue.sqlite", first_change=self._sweep)
 
     def close(self) -> None:
+        self._lookups.close()
         self._catalogue.close()
         self._files.unmap()
 
@@ -66,7 +69,7 @@ class Store:
         for start in range(0, len(links), _KEYS_A_QUERY):
             keys = [link.key for link in links[start : start + _KEYS_A_QUERY]]
             query = "SELECT key, segment, place, links FROM links JOIN segments ON name = segment WHERE key IN"
-            for key, *match in self._catalogue.rows(f"{query} ({','.join('?' * len(keys))})", *keys):
+            for key, *match in self._lookups.rows(f"{query} ({','.join('?' * len(keys))})", *keys):
                 found[key].append(Match(*match))
         return [found[link.key] for link in links]
 
@@ -162,6 +165,7 @@ class Store:
 
     def verify(self) -> tuple[int, dict[str, str]]:
         """Check every segment and discard the bad ones. Returns how many were checked, and each fault."""
+        self._lookups.close()
         lost = not self._catalogue.exists() and self._files.names()
         if lost or not self._catalogue.check():
             self._catalogue.change(self._sweep)
