@@ -36,5 +36,9 @@ class StoreError(ByheartError):
     """The user's data cannot be read from or written to byheart's home."""
 
 
+class QuotaError(StoreError):
+    """An API key's packs would take more than its share of the disk."""
+
+
 class BusyError(ByheartError):
     """Too many requests are waiting for the model."""

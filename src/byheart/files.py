@@ -23,12 +23,20 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
+def refuse_existing(target: Path) -> None:
+    if os.path.lexists(target):
+        raise InputError(f"There is a file {target} already. Give another name, or --force to overwrite it.")
+
+
 @contextmanager
-def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
+def replacing(target: Path, *, durable: bool = True, overwrite: bool = True) -> Iterator[Path]:
     """Yield an empty temporary file that takes `target`'s place if the block succeeds.
 
-    `durable` syncs it to the disk first. The user's data needs that; a checksummed cache does not.
+    `durable` syncs it to the disk first. The user's data needs that; a checksummed cache does not. Without
+    `overwrite`, a `target` that exists before or after the block is refused.
     """
+    if not overwrite:
+        refuse_existing(target)
     try:
         handle, name = tempfile.mkstemp(TEMPORARY_SUFFIX, dir=private_folder(target.parent))
         os.close(handle)
@@ -37,6 +45,9 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
             yield temporary
             if durable:
                 _sync(temporary, os.O_RDWR)
+            if not overwrite:
+                refuse_existing(target)
+                target.touch(exist_ok=False)  # of two writers that get this far, one fails here
             temporary.replace(target)
             if durable and os.name == "posix":
                 _sync(target.parent, os.O_RDONLY)

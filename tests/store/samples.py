@@ -12,9 +12,9 @@ def segment(number, links=2, size=1000):
     return Segment(chain(b"seed", tokens), [rng.integers(0, 256, size, np.uint8) for _ in range(links)])
 
 
-def put(store, number, *, holders=(), sources=(), depth=0, used=None):
+def put(store, number, *, holders=(), sources=(), depth=0, used=None, namespace=""):
     made = segment(number)
-    origin = Origin("pages", "model", depth, float(number) if used is None else used)
+    origin = Origin("pages", "model", depth, float(number) if used is None else used, namespace)
     store.put(made, origin, Tags(frozenset(holders), frozenset(sources)))
     return made
 

@@ -54,6 +54,20 @@ def test_a_one_off_never_evicts_a_pack_but_a_newer_pack_does(store):
     assert present(store, range(5)) == {2, 4}
 
 
+def test_a_key_evicts_only_its_own_packs_and_the_operator_any(store):
+    store.quota = 3 * SIZE
+    put(store, 1, holders=["pack/a/"])
+    put(store, 2, holders=["pack/b/"], namespace="first")
+    put(store, 3, holders=["pack/c/"], namespace="second")
+    put(store, 4, holders=["pack/d/"], namespace="second")
+    with pytest.raises(StoreError, match="quota"):
+        put(store, 5, holders=["pack/e/"], namespace="third")
+    assert present(store, range(8)) == {1, 2, 4}
+    put(store, 6, holders=["pack/f/"])
+    put(store, 7, holders=["pack/f/"])
+    assert present(store, range(8)) == {4, 6, 7}
+
+
 def test_a_request_never_evicts_its_own_prefix(store):
     store.quota = 2 * SIZE
     put(store, 1, used=7)
@@ -206,6 +220,17 @@ def test_the_first_schema_is_migrated(store):
         database.executescript("INSERT INTO readings VALUES ('pack/a/1', 'model', 5, 1); PRAGMA user_version = 1")
     store.release("pack/b/")
     assert store.readings("pack/a/1") == [("model", 5, True)]
+
+
+def test_pages_that_were_imported_unasked_go_with_the_migration(store):
+    put(store, 1, holders=["pack/a/imported"])
+    put(store, 2, sources=["pack/a/imported"])
+    put(store, 3, holders=["pack/b/1"])
+    store.close()
+    with closing(sqlite3.connect(store.folder.parent / "catalogue.sqlite")) as database:
+        database.executescript("ALTER TABLE segments DROP COLUMN namespace; PRAGMA user_version = 2")
+    put(store, 4)
+    assert present(store, range(5)) == {3, 4}
 
 
 def test_a_migration_runs_once(store, monkeypatch):

@@ -20,6 +20,14 @@ def test_a_failed_write_leaves_the_old_content_and_nothing_else(tmp_path, fault,
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_file_that_appears_during_a_write_is_not_overwritten_unasked(tmp_path):
+    target = tmp_path / "file"
+    with pytest.raises(InputError, match="--force"), replacing(target, overwrite=False) as temporary:
+        temporary.write_text("ours")
+        target.write_text("theirs")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
 @pytest.mark.parametrize("name", ["../../outside", "a/b\\c", "CON", "日記 2"])
 def test_a_chat_comes_back_as_saved_and_its_name_is_no_path(tmp_path, name):
     chats, chat = Chats(tmp_path), Chat(name, files={"a.txt": "é"}, messages=[{"role": "user", "content": "🙂"}])
@@ -41,7 +49,7 @@ def test_an_impossible_name_is_refused(tmp_path, name):
 def test_an_unreadable_chat_is_reported_and_hides_no_other(tmp_path, content, cause):
     chats = Chats(tmp_path)
     chats.save(Chat("bad"))
-    next((tmp_path / "chats").iterdir()).write_text(content)
+    next((tmp_path / "chats").glob("*.json")).write_text(content)
     chats.save(Chat("good"))
     with pytest.raises(StoreError, match=cause):
         chats.open("bad")

@@ -3,9 +3,14 @@
 A file is written and renamed before its row is committed, and its row goes before it is deleted. So a crash
 can leave an orphan file, which a sweep removes, but never a row that points at half a file. Files change only
 inside a transaction, so within ours any unlisted file is an orphan.
+
+A full disk is the exception. No transaction can be made on it, so the files are deleted first, which makes room.
+A row that then stays behind holds no text, and counts as a missing segment.
 """
 
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
@@ -13,10 +18,23 @@ from typing import Any, Literal, NamedTuple
 
 from byheart.errors import StoreError
 from byheart.store import segments
-from byheart.store.catalogue import Catalogue
+from byheart.store.catalogue import Catalogue, DiskFullError
 from byheart.store.folder import Folder
 from byheart.store.segments import DamagedError, Link, Segment
-from byheart.store.tags import HELD, UNDER, Tags, holders, mark, release, released_since
+from byheart.store.tags import (
+    HELD,
+    HOLDERS,
+    RELEASES,
+    TAGS_AROUND,
+    UNDER,
+    Tags,
+    any_released,
+    doomed,
+    holders,
+    mark,
+    release,
+    released_since,
+)
 
 _KEYS_A_QUERY = 500
 
@@ -51,9 +69,9 @@ class Store:
         self.folder = home / "segments"
         self.quota = quota
         self._files = Folder(self.folder)
-        self._catalogue = Catalogue(home / "catalogue.sqlite", first_change=self._sweep)
+        self._catalogue = Catalogue(home / "catalogue.sqlite", first_change=self._tidy)
         # A connection of its own, so that finding pages never waits behind a writer that waits for the lock.
-        self._lookups = Catalogue(home / "catalogue.sqlite", first_change=self._sweep)
+        self._lookups = Catalogue(home / "catalogue.sqlite", first_change=self._tidy)
 
     def close(self) -> None:
         self._lookups.close()
@@ -90,8 +108,9 @@ class Store:
             if needless(database):
                 return 0
             self._files.write(name, pieces)
-            row = (name, origin.kind, origin.model, len(segment.links), segment.tokens, size, origin.depth, origin.used)
-            database.execute("INSERT OR IGNORE INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            counts = (len(segment.links), segment.tokens, size)
+            row = (name, origin.kind, origin.model, *counts, origin.depth, origin.used, origin.namespace)
+            database.execute("INSERT OR IGNORE INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
             links = [(link.key, name, place) for place, link in enumerate(segment.links)]
             database.executemany("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", links[findable_from:])
             mark(database, name, tags, origin.used)
@@ -100,7 +119,8 @@ class Store:
         if self._catalogue.change(needless):
             return 0
         # A full disk is not ours to fix at the cost of packs, so only the quota evicts those.
-        if not self._evict(self._bytes() + size - self.quota, held=bool(tags.holders), sparing=origin.used):
+        excess = self._bytes() + size - self.quota
+        if not self._evict(excess, held=bool(tags.holders), sparing=origin.used, namespace=origin.namespace):
             raise StoreError(f"The store's quota of {self.quota:,} bytes is full. Raise `quota` or remove a pack.")
         if not self._evict(size - self._files.free_bytes(), held=False, sparing=origin.used):
             raise StoreError(f"The disk of {self.folder} is nearly full. Free some space.")
@@ -114,22 +134,44 @@ class Store:
         """Delete segments. With `only_of`, one that has any other holder stays."""
 
         def unlist(database: Connection) -> None:
-            doomed = [name for name in named if only_of is None or holders(database, name) <= only_of]
-            database.executemany("DELETE FROM segments WHERE name = ?", zip(doomed))
+            going = [name for name in named if only_of is None or holders(database, name) <= only_of]
+            database.executemany("DELETE FROM segments WHERE name = ?", zip(going))
 
         def delete(database: Connection) -> None:
             for name in named:  # another process may have written one again since
                 if not database.execute("SELECT 1 FROM segments WHERE name = ?", (name,)).fetchone():
                     self._files.delete(name)
 
-        if named := list(names):
+        if not (named := list(names)):
+            return
+        try:
             self._catalogue.change(unlist)
             self._catalogue.change(delete)
+        except DiskFullError:
+            for name in named:
+                held_by = {tag for (tag,) in self._catalogue.rows(HOLDERS, name)}
+                if only_of is None or held_by <= only_of:
+                    self._files.delete(name)
+            with suppress(DiskFullError):
+                self._catalogue.change(unlist)
 
     def release(self, prefix: str, keep: Collection[str] = ()) -> None:
         """Remove what the tags under `prefix`, other than `keep`, alone hold or are a source of."""
-        self._catalogue.change(lambda database: release(database, prefix, keep))
-        self._catalogue.change(self._sweep)
+        try:
+            self._catalogue.change(lambda database: release(database, prefix, keep))
+            self._catalogue.change(self._sweep)
+        except DiskFullError:
+            self._files.sweep(self._listed() - doomed(self._catalogue.rows(TAGS_AROUND, prefix), prefix, keep))
+            with suppress(DiskFullError):
+                self._catalogue.change(lambda database: release(database, prefix, keep))
+
+    def released_since(self, tags: Tags, when: float) -> bool:
+        """Whether one of the tags has been released since `when`."""
+        return any_released(self._catalogue.rows(RELEASES, when, time.time()), tags)
+
+    def tags(self, prefix: str) -> set[str]:
+        """The tags under `prefix` that some segment has."""
+        return {tag for (tag,) in self._catalogue.rows(f"SELECT DISTINCT tag FROM tags WHERE {UNDER}", prefix)}
 
     def held_by(self, prefix: str) -> list[Holding]:
         """Each segment that a tag under `prefix` holds."""
@@ -157,6 +199,15 @@ class Store:
     def room(self) -> int:
         """The bytes that packs and chats could still take without evicting each other."""
         return min(self.quota - int(self.usage()["held_bytes"]), self.disk_room())
+
+    def held_by_others(self, namespace: str) -> int:
+        """The bytes of the quota that a namespace cannot evict. The operator's can evict any."""
+        query = f"SELECT coalesce(sum(bytes), 0) FROM segments WHERE {HELD} AND namespace != ?"
+        return sum(size for (size,) in self._catalogue.rows(query, namespace)) if namespace else 0
+
+    def file_sizes(self) -> dict[str, int]:
+        """The bytes of each segment on the disk, whether it is listed or not."""
+        return self._files.sizes()
 
     def disk_room(self) -> int:
         """The bytes that the disk could still take, with every one-off prompt evicted."""
@@ -187,23 +238,27 @@ class Store:
         """Remove orphan files, then every one-off prompt if asked, then whatever exceeds `limit` bytes."""
         if not self.folder.exists():
             return
-        self._catalogue.change(self._sweep)
+        try:
+            self._catalogue.change(self._sweep)
+        except DiskFullError:
+            self._files.sweep(self._listed())
+        self.discard(self._listed() - self._files.names())
         if one_offs:
             rows = self._catalogue.rows(f"SELECT name FROM segments WHERE NOT {HELD}")
             self.discard((name for (name,) in rows), only_of=frozenset())
         self._evict(self._bytes() - limit, held=True)
 
-    def _evict(self, excess: int, *, held: bool, sparing: float | None = None) -> bool:
+    def _evict(self, excess: int, *, held: bool, sparing: float | None = None, namespace: str = "") -> bool:
         """Free `excess` bytes, or none if that cannot be done.
 
-        What packs and chats hold is taken only if `held`. The request that began at `sparing` keeps its own
-        segments, as its later ones are of no use without them.
+        What packs and chats hold is taken only if `held`, and for an API key's `namespace` only its own. The
+        request that began at `sparing` keeps its own segments, as its later ones are of no use without them.
         """
         if excess <= 0:
             return True
         names = []
-        query = f"SELECT name, bytes FROM segments WHERE (? OR NOT {HELD}) AND used IS NOT ?"
-        for name, size in self._catalogue.rows(f"{query} ORDER BY {HELD}, used, depth DESC", held, sparing):
+        query = f"SELECT name, bytes FROM segments WHERE (NOT {HELD} OR ? AND ? IN ('', namespace)) AND used IS NOT ?"
+        for name, size in self._catalogue.rows(f"{query} ORDER BY {HELD}, used, depth DESC", held, namespace, sparing):
             names.append(name)
             if (excess := excess - size) <= 0:
                 self.discard(names)
@@ -212,6 +267,14 @@ class Store:
 
     def _bytes(self) -> int:
         return sum(size or 0 for (size,) in self._catalogue.rows("SELECT sum(bytes) FROM segments"))
+
+    def _listed(self) -> set[str]:
+        return {name for (name,) in self._catalogue.rows("SELECT name FROM segments")}
+
+    def _tidy(self, database: Connection) -> None:
+        """An orphan that cannot be deleted must not stop every write."""
+        with suppress(StoreError, OSError):
+            self._sweep(database)
 
     def _sweep(self, database: Connection) -> None:
         self._files.sweep({name for (name,) in database.execute("SELECT name FROM segments")})

@@ -1,10 +1,11 @@
 """The SQLite catalogue of segments. It is a cache like them, so a damaged one is simply started again."""
 
+import errno
 import os
 import sqlite3
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -35,11 +36,22 @@ MIGRATIONS = [
     );
     """,
     "CREATE TABLE releases (prefix TEXT PRIMARY KEY, at REAL NOT NULL, kept TEXT NOT NULL);",
+    # Imported pages go, since nobody was asked whether to trust those that were imported until now.
+    """
+    ALTER TABLE segments ADD COLUMN namespace TEXT NOT NULL DEFAULT '';
+    DELETE FROM segments WHERE name IN (SELECT segment FROM tags WHERE tag LIKE 'pack/%/imported');
+    """,
 ]
 _WAIT_SECONDS = 60
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)  # the second is what a failure to grow the log's index gives
+_NO_ROOM_FOR_FILES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 Result = TypeVar("Result")
+
+
+class DiskFullError(StoreError):
+    """The catalogue's files cannot grow."""
 
 
 class Catalogue:
@@ -57,7 +69,10 @@ class Catalogue:
         return self._file_number() is not None
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        return self._attempt(lambda: self._connect().execute(query, values).fetchall() if self.exists() else [])
+        try:
+            return self._attempt(lambda: self._connect().execute(query, values).fetchall() if self.exists() else [])
+        except DiskFullError:
+            return self._attempt(lambda: self._rows_unshared(query, values))
 
     def change(self, make: Callable[[sqlite3.Connection], Result]) -> Result:
         """Call `make` in a transaction, during which no other process writes."""
@@ -94,15 +109,23 @@ class Catalogue:
                 try:
                     return action()
                 except sqlite3.Error as error:
-                    if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+                    if _code(error) not in _DAMAGE:
                         raise
                     self._delete()
                     return action()
             except (sqlite3.Error, OSError) as error:
-                raise StoreError(
+                full = _code(error) in _NO_ROOM or getattr(error, "errno", None) in _NO_ROOM_FOR_FILES
+                raise (DiskFullError if full else StoreError)(
                     f"Cannot use the catalogue {self._path}: {error}. "
                     "Free some space, check the permissions, or delete that file."
                 ) from error
+
+    def _rows_unshared(self, query: str, values: tuple[object, ...]) -> list[Any]:
+        """To share the catalogue, SQLite makes an index file for its log. A sole reader needs no room for that."""
+        with closing(sqlite3.connect(self._uri(), _WAIT_SECONDS, uri=True)) as database:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            self._refuse_newer(database)
+            return database.execute(query, values).fetchall() if _version(database) else []
 
     def _connect(self) -> sqlite3.Connection:
         if self._database and self._file_number() == self._inode:  # or else someone has deleted it
@@ -114,7 +137,8 @@ class Catalogue:
         database = sqlite3.connect(self._uri(), _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
         try:
             database.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL;")
-            if _version(database) != len(MIGRATIONS):
+            self._refuse_newer(database)
+            if _version(database) < len(MIGRATIONS) and not self._is_frozen():
                 self._migrate(database)
         except BaseException:
             database.close()
@@ -122,11 +146,17 @@ class Catalogue:
         self._database = database
         return database
 
-    def _uri(self) -> str:
+    def _refuse_newer(self, database: sqlite3.Connection) -> None:
+        if _version(database) > len(MIGRATIONS):
+            raise StoreError(f"{self._path} was written by a newer byheart. Upgrade byheart.")
+
+    def _is_frozen(self) -> bool:
         """Even to read, SQLite makes a log beside the file, so in a read-only home it is told that none is needed."""
-        frozen = not os.access(self._path.parent, os.W_OK) and not os.path.exists(f"{self._path}-wal")
+        return not os.access(self._path.parent, os.W_OK) and not os.path.exists(f"{self._path}-wal")
+
+    def _uri(self) -> str:
         # With a host in it, as a Windows share has, SQLite would refuse the URI.
-        return f"file:{quote(os.fsencode(self._path), safe='')}" + "?mode=ro&immutable=1" * frozen
+        return f"file:{quote(os.fsencode(self._path), safe='')}" + "?mode=ro&immutable=1" * self._is_frozen()
 
     def _create(self) -> None:
         private_folder(self._path.parent)
@@ -138,8 +168,7 @@ class Catalogue:
 
     def _migrate(self, database: sqlite3.Connection) -> None:
         with self._alone():  # SQLite does not wait for others while it changes the journal mode
-            if _version(database) > len(MIGRATIONS):
-                raise StoreError(f"{self._path} was written by a newer byheart. Upgrade byheart.")
+            self._refuse_newer(database)
             database.execute("PRAGMA journal_mode = WAL")
             for version in range(_version(database), len(MIGRATIONS)):
                 database.executescript(f"BEGIN; {MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT;")
@@ -160,6 +189,11 @@ class Catalogue:
             return self._path.stat().st_ino
         except OSError:
             return None
+
+
+def _code(error: Exception) -> int:
+    """SQLite's primary result code."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _version(database: sqlite3.Connection) -> int:

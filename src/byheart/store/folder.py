@@ -1,5 +1,6 @@
 """The folder of segment files, and those of them that this process has mapped."""
 
+import os
 import shutil
 import threading
 from collections import OrderedDict
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from byheart.errors import StoreError
-from byheart.files import TEMPORARY_SUFFIX, replacing
+from byheart.files import remove_temporaries, replacing
 from byheart.store import segments
 from byheart.store.segments import DamagedError, Segment
 
@@ -61,19 +62,29 @@ class Folder:
     def delete(self, name: str) -> None:
         with self._lock:
             self._mapped.pop(name, None)
-        with suppress(OSError):  # Windows refuses while it is mapped, and the next sweep tries again
-            self.path(name).unlink()
+        try:
+            self.path(name).unlink(missing_ok=True)
+        except OSError as error:
+            if os.name != "nt":  # Windows refuses while it is mapped, and the next sweep tries again
+                raise StoreError(f"Cannot delete a segment: {error.strerror}. Check {self.root}.") from error
 
     def names(self) -> set[str]:
-        return {path.stem for path in self.root.glob("*" + SUFFIX)}
+        with suppress(FileNotFoundError):
+            return {name.removesuffix(SUFFIX) for name in os.listdir(self.root) if name.endswith(SUFFIX)}
+        return set()
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        for name in self.names():
+            with suppress(FileNotFoundError):
+                sizes[name] = self.path(name).stat().st_size
+        return sizes
 
     def sweep(self, listed: Collection[str]) -> None:
         """Delete the segments that are not listed, and those that were never finished."""
         for name in self.names().difference(listed):
             self.delete(name)
-        for path in self.root.glob("*" + TEMPORARY_SUFFIX):
-            with suppress(OSError):
-                path.unlink()
+        remove_temporaries(self.root)
 
     def unmap(self) -> None:
         with self._lock:

@@ -4,13 +4,13 @@ import json
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from byheart.files import file_stem, replacing
+from byheart.files import file_stem, locked, remove_temporaries, replacing
 
 # The version is in the name, so that releases keep their traces side by side.
 _SUFFIX = ".v1.json"
@@ -33,12 +33,23 @@ class Traces:
         """The newest first."""
         return [trace for _, trace, _ in islice(_read(self._folder(namespace)), max(limit, 0))]
 
-    def forget(self, owner: str) -> None:
-        """Remove the traces that may quote a pack or chat, in every namespace."""
-        for folder in self._root.glob("*/"):
-            for path, _, owners in _read(folder):
-                if owner in owners:
-                    path.unlink(missing_ok=True)
+    def locked(self) -> AbstractContextManager[None]:
+        """Keeps `forget` out, so that a trace's owners can be checked and the trace recorded in one step."""
+        return locked(self._root)
+
+    def owners(self) -> set[str]:
+        return {owner for folder in self._root.glob("*/") for _, _, owners in _read(folder) for owner in owners}
+
+    def forget(self, *gone: str) -> None:
+        """Remove the traces that may quote these packs or chats, and any half-written one, in every namespace."""
+        if not self._root.exists():
+            return
+        with self.locked():
+            for folder in self._root.glob("*/"):
+                remove_temporaries(folder)
+                for path, _, owners in _read(folder):
+                    if any(owner in owners for owner in gone):
+                        path.unlink(missing_ok=True)
 
     def clear(self, namespace: str = "") -> None:
         for path in self._folder(namespace).glob("*"):
