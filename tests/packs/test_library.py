@@ -4,12 +4,13 @@ from contextlib import closing
 import pytest
 
 from byheart.errors import ModelError, NotFoundError, StoreError
-from byheart.packs import Document, Library, PackFile, packfile, search
+from byheart.files import LOCK_NAME
+from byheart.packs import Document, Library, PackFile, packfile, schema, search
 from byheart.packs import library as library_module
 
 
 def files(tmp_path):
-    return [path for path in tmp_path.rglob("*") if path.is_file()]
+    return [path for path in tmp_path.rglob("*") if path.is_file() and path.name != LOCK_NAME]
 
 
 def test_a_saved_pack_equals_a_temporary_one(library, documents, tmp_path):
@@ -35,7 +36,7 @@ def test_an_update_embeds_what_changed_and_forgets_the_rest(library, documents, 
     assert "vinegar" in search([old], "vinegar")[0].excerpt
     assert "lemon" in search([new], "lemon")[0].excerpt
     assert [b"vinegar" in path.read_bytes() for path in files(tmp_path)] == [False]
-    library.remove("a")
+    library.delete("a")
     assert files(tmp_path) == []
 
 
@@ -43,10 +44,10 @@ def test_an_interrupted_save_leaves_the_old_pack(library, documents, tmp_path, m
     def fail(*_):
         raise sqlite3.OperationalError("database or disk is full")
 
-    old = library.save("a", documents[:1])
-    monkeypatch.setattr(packfile, "write", fail)
+    old = library.save("a", documents)
+    monkeypatch.setattr(PackFile, "write", fail)
     with pytest.raises(StoreError, match="disk is full"):
-        library.save("a", documents)
+        library.save("a", documents[:1])
     assert library.open("a") is old and len(files(tmp_path)) == 1
 
 
@@ -65,7 +66,7 @@ def test_a_newer_pack_is_refused_and_a_damaged_one_replaced(library, documents, 
     library.save("a", documents)
     [path] = files(tmp_path)
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute(f"PRAGMA user_version = {schema.VERSION + 1}")
     library = Library(tmp_path / "home")
     with pytest.raises(StoreError, match="newer"):
         library.save("a", documents)

@@ -9,16 +9,19 @@ from byheart.packs.library import Library
 from byheart.packs.packfile import PackFile
 from byheart.packs.ranking import Hit, choose_packs, search
 from byheart.packs.readers import read_bytes
+from byheart.packs.revising import Changes, Update
 
 __all__ = [
     "EMBEDDING_MODEL",
     "Archive",
+    "Changes",
     "Document",
     "Hit",
     "Library",
     "PackFile",
     "Passage",
     "Skipped",
+    "Update",
     "choose_packs",
     "count_tokens",
     "embed",

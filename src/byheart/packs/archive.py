@@ -28,12 +28,14 @@ _MANIFEST = "manifest.json"
 _CHUNK_BYTES = 1 << 20
 
 
-def export_archive(pack: PackFile, target: str | Path, extra: Iterable[tuple[str, Path]] = ()) -> None:
+def export_archive(
+    pack: PackFile, target: str | Path, extra: Iterable[tuple[str, Path]] = (), *, force: bool = False
+) -> None:
     """Write `pack` to `target`, with each file of `extra` as a blob under the name beside it."""
     from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
     with (
-        replacing(Path(target)) as temporary,
+        replacing(Path(target), overwrite=force) as temporary,
         ZipFile(temporary, "w", ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
         for number, document in enumerate(pack.documents()):

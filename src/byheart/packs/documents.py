@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
+from posixpath import splitext
 
 from byheart.errors import InputError
 
@@ -20,10 +22,12 @@ _UNWANTED = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufeff]"
 class UnreadableError(InputError):
     """One file cannot be used. Among several, it is skipped and the rest go in."""
 
-    def __init__(self, file: str, reason: str) -> None:
+    def __init__(self, file: str, reason: str, *, passing: bool = False) -> None:
+        """`passing` if the same bytes may be readable another time."""
         super().__init__(file, reason)
         self.file = shown_name(file)
         self.reason = reason
+        self.passing = passing
 
     def __str__(self) -> str:
         return f"Cannot read {self.file}: {self.reason}"
@@ -81,6 +85,25 @@ def shown_name(file: str) -> str:
     """`file` on one printable line, whatever bytes the file system allowed in it."""
     name = re.sub(r"\s", " ", unicodedata.normalize("NFC", file))
     return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
+
+
+def numbered(file: str) -> Iterator[str]:
+    """Other names for `file`, which keep the extension that tells its kind."""
+    stem, suffix = splitext(file)
+    return (f"{stem} ({number}){suffix}" for number in count(2))
+
+
+def distinct_names(files: Sequence[str]) -> list[str]:
+    """`files`, with each repeat numbered."""
+    names, taken, series = [], set(files), {}
+    for file in files:
+        if file not in series:
+            series[file] = numbered(file)
+            names.append(file)
+        else:
+            names.append(next(name for name in series[file] if name not in taken))
+            taken.add(names[-1])
+    return names
 
 
 def check_pack_size(files: int, characters: int) -> None:

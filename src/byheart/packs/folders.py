@@ -4,13 +4,14 @@ import os
 import stat
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import count
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from byheart.errors import InputError
-from byheart.packs.documents import Document, Skipped, UnreadableError, check_pack_size, shown_name
+from byheart.packs.documents import Document, Skipped, UnreadableError, check_pack_size, numbered, shown_name
+from byheart.packs.manifest import stamp
 from byheart.packs.readers import check_file_size, decode, read_bytes, suffix_of
 from byheart.packs.triples import TRIPLES_FILE, TriplePack, read_triples
 
@@ -20,29 +21,52 @@ if TYPE_CHECKING:
 Rules = list[tuple[Path, "GitIgnoreSpec"]]  # each .gitignore with its folder, outermost first
 
 
+@dataclass
+class Listing:
+    """The files under some roots, each once. Paths are absolute."""
+
+    depths: dict[str, int] = field(default_factory=dict)  # how many parts of each file's path lie below its root
+    folders: dict[str, str] = field(default_factory=dict)  # the stamp of each folder
+    empty: set[str] = field(default_factory=set)  # the roots that are missing or have no files
+
+
 def read_paths(
     paths: Sequence[str | Path], progress: Callable[[int, int], None] | None = None
 ) -> tuple[list[Document], list[Skipped]]:
     """Read every file under `paths`. `progress` is told the files done and their total."""
-    files = _list_files(paths)
-    documents, skipped, characters = [], [], 0
+    documents, skipped = read_by_path(paths, progress)
+    return list(documents.values()), skipped
+
+
+def read_by_path(
+    paths: Sequence[str | Path], progress: Callable[[int, int], None] | None = None
+) -> tuple[dict[str, Document], list[Skipped]]:
+    """Like `read_paths`, with each document under its file's absolute path."""
+    files: dict[str, Path] = {}
+    for found, depth in list_files([str(existing(path)) for path in paths]).depths.items():
+        files[next(name for name in names_for(Path(found), depth) if name not in files)] = Path(found)
+    documents, skipped, characters = {}, [], 0
     for done, (name, path) in enumerate(files.items(), 1):
         try:
             # A file's own name tells its kind, even where the name shown had to be made distinct.
-            documents.append(replace(read_bytes(path.name, _content(path)), file=name))
-            characters += len(documents[-1].text)
+            documents[str(path)] = replace(read_bytes(path.name, content(path)), file=name)
+            characters += len(documents[str(path)].text)
         except UnreadableError as error:
             skipped.append(Skipped(name, error.reason))
         check_pack_size(len(documents), characters)
         if progress:
             progress(done, len(files))
-    if documents:
-        return documents, skipped
+    if not documents:
+        raise nothing_readable(paths, skipped)
+    return documents, skipped
+
+
+def nothing_readable(paths: Sequence[str | os.PathLike[str]], skipped: Sequence[Skipped]) -> InputError:
     if not skipped:
         given = shown_name(", ".join(map(str, paths))) or "an empty list of paths"
-        raise InputError(f"There are no files in {given}, besides hidden or ignored ones. Name some to read.")
+        return InputError(f"There are no files in {given}, besides hidden or ignored ones. Name some to read.")
     others = f" None of the {len(skipped)} files can be read." if len(skipped) > 1 else ""
-    raise UnreadableError(skipped[0].file, skipped[0].reason + others)
+    return UnreadableError(skipped[0].file, skipped[0].reason + others)
 
 
 def triple_library(folder: str | Path, skipped: list[Skipped] | None = None) -> dict[str, TriplePack]:
@@ -50,7 +74,7 @@ def triple_library(folder: str | Path, skipped: list[Skipped] | None = None) -> 
 
     A damaged pack is added to `skipped`, or raises InputError when no such list is given.
     """
-    root = _existing(folder)
+    root = existing(folder)
     single = not root.is_dir() or (root / TRIPLES_FILE).exists()
     packs: dict[str, TriplePack] = {}
     for entry in [root] if single else _entries(root):
@@ -59,7 +83,7 @@ def triple_library(folder: str | Path, skipped: list[Skipped] | None = None) -> 
             continue
         file = path.relative_to(entry.parent).as_posix()
         try:
-            pack = read_triples(file, decode(file, _content(path)))
+            pack = read_triples(file, decode(file, content(path)))
         except UnreadableError as error:
             if skipped is None:
                 raise UnreadableError(file, error.reason) from None
@@ -76,36 +100,40 @@ def triple_library(folder: str | Path, skipped: list[Skipped] | None = None) -> 
     return packs
 
 
-def _existing(given: str | Path) -> Path:
-    path = os.path.expanduser(given)
-    if not os.path.exists(path):
+def absolute(given: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(given))
+
+
+def existing(given: str | os.PathLike[str]) -> Path:
+    if not os.path.exists(os.path.expanduser(given)):
         raise UnreadableError(str(given) or '""', "there is no such file or folder. Check the path.")
-    return Path(os.path.abspath(path))
+    return Path(absolute(given))
 
 
-def _list_files(paths: Sequence[str | Path]) -> dict[str, Path]:
-    """Each file once, under a name of its own."""
-    files: dict[str, Path] = {}
-    seen = set()
-    for root in [_existing(path) for path in paths]:
-        for path in _walk(root) if root.is_dir() else [root]:
+def list_files(roots: Sequence[str]) -> Listing:
+    listing, seen = Listing(empty=set(roots)), set()
+    for root in filter(os.path.exists, roots):
+        top = Path(root)
+        for path in _walk(top, listing.folders) if os.path.isdir(top) else [top]:
+            listing.empty.discard(root)
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
-                depth = len(path.relative_to(root).parts) or 1
-                files[next(name for name in _names(path, depth) if name not in files)] = path
-                check_pack_size(len(files), 0)
-    return files
+                listing.depths[str(path)] = len(path.parts) - len(top.parts) or 1
+                check_pack_size(len(listing.depths), 0)
+    return listing
 
 
-def _names(path: Path, depth: int) -> Iterator[str]:
-    """Ever more distinct names for `path`: its last `depth` parts, then with its parents, then numbered."""
-    for parts in range(depth, len(path.parts)):
-        yield shown_name(str(PurePosixPath(*path.parts[-parts:])))
-    for number in count(2):
-        yield shown_name(f"{path.stem} ({number}){path.suffix}")
+def path_names(path: Path, depth: int) -> Iterator[str]:
+    """The last `depth` parts of `path`, and then those with more and more of its parents."""
+    return (shown_name(str(PurePosixPath(*path.parts[-parts:]))) for parts in range(depth, len(path.parts)))
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def names_for(path: Path, depth: int) -> Iterator[str]:
+    """Ever more distinct names for a file, without end."""
+    return chain(path_names(path, depth), numbered(shown_name(path.name)))
+
+
+def _walk(root: Path, stamps: dict[str, str]) -> Iterator[Path]:
     """The files under `root`. Links come last, so that a file goes by its real name where it has one."""
     seen = set(root.resolve().parents)  # a link to a folder above would bring in all its neighbours
     queue = deque([(root, _inherited_rules(root))])
@@ -115,6 +143,7 @@ def _walk(root: Path) -> Iterator[Path]:
             yield path
         elif (real := path.resolve()) not in seen:
             seen.add(real)
+            stamps[str(path)] = stamp(path)
             try:
                 entries = _entries(path)
             except UnreadableError:
@@ -146,7 +175,7 @@ def _inherited_rules(root: Path) -> Rules:
 
 def _rules(folder: Path) -> Rules:
     try:
-        lines = decode(".gitignore", _content(folder / ".gitignore")).split("\n")
+        lines = decode(".gitignore", content(folder / ".gitignore")).split("\n")
     except UnreadableError:
         return []
     from pathspec import GitIgnoreSpec
@@ -169,7 +198,7 @@ def _ignored(path: Path, rules: Rules) -> bool:
     return False
 
 
-def _content(path: Path) -> bytes:
+def content(path: Path) -> bytes:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):

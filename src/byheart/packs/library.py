@@ -1,116 +1,186 @@
 """The packs of one namespace, each a file in byheart's home."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from byheart.errors import ModelError, NotFoundError, StoreError
-from byheart.files import TEMPORARY_SUFFIX, file_stem, replacing
+from byheart.files import file_stem, locked, remove_temporaries, replacing
 from byheart.packs import packfile
+from byheart.packs.building import Check, build
 from byheart.packs.cutting import Passage
-from byheart.packs.documents import Document
+from byheart.packs.documents import Document, distinct_names
 from byheart.packs.embedding import embed
-from byheart.packs.packfile import Codes, NewerPackError, PackFile
+from byheart.packs.manifest import Manifest
+from byheart.packs.packfile import NewerPackError, PackFile, Stamp, stamp_of
+from byheart.packs.schema import VERSION, Codes
 from byheart.packs.tokens import forget_tokens
+from byheart.packs.vector_log import forget_vectors, log_vectors, logged_vectors
 
-_SUFFIX = ".pack"
-_ABANDONED_SECONDS = 3600
+SUFFIX = ".pack"
 _NAMES_SHOWN = 20
 _PASSAGES_AT_ONCE = 64
 
+Progress = Callable[[int, int], None]  # is told the new passages indexed so far, and their total
+
 
 class Library:
+    """Readers take no lock, since a file is only ever replaced whole. Writers take turns for that last step."""
+
     def __init__(self, home: Path, namespace: str = "") -> None:
         self.namespace = namespace
         self._folder = home / "packs" / (file_stem("namespace", namespace) if namespace else "default")
-        self._opened: dict[str, tuple[tuple[int, ...], PackFile]] = {}
+        self._opened: dict[str, PackFile] = {}
 
-    def save(
-        self,
-        name: str,
-        documents: Sequence[Document],
-        *,
-        description: str = "",
-        progress: Callable[[int, int], None] | None = None,
-    ) -> PackFile:
-        """Create or replace a pack. `progress` is told the new passages indexed so far and their total."""
-        path = self._path(name)
-        about = packfile.describe(documents, name, self.namespace, description)
-        known = self._known_vectors(name)
-        passages = packfile.cut_all(documents)
-        codes = _vectors(passages, known, progress)
-        self._sweep()
-        with replacing(path) as temporary:
-            try:
-                with closing(sqlite3.connect(temporary)) as database:
-                    packfile.write(database, about, documents, passages, codes)
-            except sqlite3.Error as error:
-                raise StoreError(f"Cannot save the pack {name!r}: {error}. Free some space.") from error
-        forget_tokens(path)
-        return self.open(name)
+    def __contains__(self, name: str) -> bool:
+        return self.stamp(name) is not None
+
+    def stamp(self, name: str) -> Stamp | None:
+        try:
+            return stamp_of(self._path(name))
+        except OSError as error:
+            raise self._unreachable(name, error) from None
+
+    def find(self, name: str) -> PackFile | None:
+        stamp, pack = self.stamp(name), self._opened.get(name)
+        if stamp and pack and pack.stamp == stamp:
+            return pack
+        self._opened.pop(name, None)
+        if not stamp:
+            return None
+        try:
+            pack = self._opened[name] = PackFile.load(self._path(name), name)
+        except (OSError, StoreError) as error:
+            if name not in self:  # it was removed just now
+                return None
+            if isinstance(error, OSError):
+                raise self._unreachable(name, error) from None
+            raise
+        return pack
 
     def open(self, name: str) -> PackFile:
-        path = self._path(name)
+        if not (pack := self.find(name)):
+            raise self.unknown(name)
+        return pack
+
+    def salvage(self, name: str) -> PackFile | None:
+        """The pack, for one who is about to replace it. A damaged one counts as none."""
         try:
-            status = path.stat()
-            stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
-            opened = self._opened.get(name)
-            if opened is None or opened[0] != stamp:
-                opened = self._opened[name] = (stamp, PackFile.load(path, name))
-        except OSError as error:
-            raise self._failure(name, error) from None
-        return opened[1]
+            if pack := self.find(name):
+                pack.read_through()
+        except NewerPackError:
+            raise
+        except StoreError:
+            return None
+        return pack
 
     def names(self) -> list[str]:
-        return sorted(filter(None, map(packfile.stored_name, self._folder.glob(f"*{_SUFFIX}"))))
+        return sorted(filter(None, map(packfile.stored_name, self._folder.glob(f"*{SUFFIX}"))))
 
-    def remove(self, name: str) -> None:
-        try:
-            self._path(name).unlink()
-        except OSError as error:
-            raise self._failure(name, error) from None
-        forget_tokens(self._path(name))
-        self._opened.pop(name, None)
-        self._sweep()
-
-    def _path(self, name: str) -> Path:
-        return self._folder / (file_stem(name, self.namespace) + _SUFFIX)
-
-    def _failure(self, name: str, error: OSError) -> Exception:
-        self._opened.pop(name, None)
-        if not isinstance(error, FileNotFoundError):
-            return StoreError(f"Cannot reach the pack {name!r}: {error.strerror}. Check {self._folder}.")
+    def unknown(self, name: str) -> NotFoundError:
+        """This opens every pack, so it is only for an error that will be shown."""
         names = self.names()
         listed = ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
         remedy = f"The packs are: {listed}." if names else "Make one with `byheart read NAME PATH`."
         return NotFoundError(f"There is no pack named {name!r}. {remedy}")
 
-    def _known_vectors(self, name: str) -> dict[str, Codes]:
-        """The vectors of the pack's present version, by passage digest. A damaged pack has none to give."""
-        try:
-            old = self.open(name)
-            vectors = chain.from_iterable(old.vector_blocks())
-            return {passage.digest: vector for vector, passage in zip(vectors, old.passages(), strict=False)}
-        except NewerPackError:
-            raise
-        except (NotFoundError, StoreError):
-            return {}
+    def bytes_besides(self, name: str) -> int:
+        """The size of the other packs' files."""
+        others = set(self._folder.glob(f"*{SUFFIX}")) - {self._path(name)}
+        return sum(stamp.size for stamp in filter(None, map(stamp_of, others)))
 
-    def _sweep(self) -> None:
-        """A save that was killed leaves a temporary file, whose text must not outlive the pack's."""
-        for path in self._folder.glob(f"*{TEMPORARY_SUFFIX}"):
-            with suppress(OSError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    path.unlink()
+    def save(
+        self, name: str, documents: Sequence[Document], *, description: str = "", progress: Progress | None = None
+    ) -> PackFile:
+        """Create or replace a pack that has no pages in a store."""
+        draft = self.draft(name, documents, self.salvage(name), description=description, progress=progress)
+        with self.locked():
+            return self.write(draft)
+
+    def draft(
+        self,
+        name: str,
+        documents: Sequence[Document],
+        base: PackFile | None,
+        *,
+        description: str = "",
+        manifest: Manifest | None = None,
+        incremental: bool = False,
+        progress: Progress | None = None,
+        check: Check | None = None,
+    ) -> PackFile:
+        """A version in memory. It reuses the vectors of `base`, and if `incremental` its index too."""
+        path = self._path(name)
+        names = distinct_names([document.file for document in documents])
+        documents = [replace(document, file=file) for document, file in zip(documents, names, strict=True)]
+        about = packfile.describe(documents, name, self.namespace, description)
+        known = logged_vectors(path)
+        if base:
+            known.update(zip(base.passage_digests, chain.from_iterable(base.vector_blocks()), strict=False))
+
+        def vectors(passages: Sequence[Passage]) -> Codes | None:
+            # What an API key's abandoned uploads left would count against no quota.
+            return _vectors(passages, known, None if self.namespace else path, progress)
+
+        indexed = base if incremental and base and base.version == VERSION else None
+        try:
+            return build(about, documents, manifest or Manifest(), indexed, vectors, check)
+        except sqlite3.Error as error:
+            raise packfile.damaged(name, error) from error
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self._folder)
+
+    def write(self, draft: PackFile, *, same_text: bool = False) -> PackFile:
+        """Make `draft` the pack. Hold the lock. All else that has the old text goes first, in case of a crash."""
+        path = self._path(draft.name)
+        remove_temporaries(self._folder)
+        if not same_text:
+            forget_tokens(path)
+        with replacing(path) as temporary:
+            try:
+                draft.write(temporary)
+            except sqlite3.Error as error:
+                raise StoreError(f"Cannot save the pack {draft.name!r}: {error}. Free some space.") from error
+        forget_vectors(path)
+        return self.open(draft.name)
+
+    def delete(self, name: str) -> None:
+        """Delete the pack, if there is one, and what a save of it left. Hold the lock."""
+        path = self._path(name)
+        remove_temporaries(self._folder)
+        forget_tokens(path)
+        forget_vectors(path)
+        path.unlink(missing_ok=True)
+        self._opened.pop(name, None)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / (file_stem(name, self.namespace) + SUFFIX)
+
+    def _unreachable(self, name: str, error: OSError) -> StoreError:
+        return StoreError(f"Cannot reach the pack {name!r}: {error.strerror}. Check {self._folder}.")
+
+
+def sweep_libraries(home: Path) -> dict[str, Path]:
+    """Delete what unfinished saves left, in every namespace. Returns each pack's file, by its stem."""
+    packs: dict[str, Path] = {}
+    for folder in (home / "packs").glob("*/"):
+        with locked(folder):
+            remove_temporaries(folder)
+            packs |= {path.stem: path for path in folder.glob(f"*{SUFFIX}")}
+            for path in folder.glob(f"*{SUFFIX}.*"):
+                if path.name.partition(".")[0] not in packs:
+                    path.unlink(missing_ok=True)
+    return packs
 
 
 def _vectors(
-    passages: Sequence[Passage], known: dict[str, Codes], progress: Callable[[int, int], None] | None
+    passages: Sequence[Passage], known: dict[str, Codes], log_for: Path | None, progress: Progress | None
 ) -> Codes | None:
     """A vector for each passage, or None when the embedding model cannot be had."""
     digests = [passage.digest for passage in passages]
@@ -118,10 +188,13 @@ def _vectors(
     for start in range(0, len(new), _PASSAGES_AT_ONCE):
         group = new[start : start + _PASSAGES_AT_ONCE]
         try:
-            vectors = embed([passage.prompt for passage in group])
+            codes = packfile.encode(embed([passage.prompt for passage in group]))
         except ModelError:
             return None
-        known.update(zip((passage.digest for passage in group), packfile.encode(vectors), strict=True))
+        made = dict(zip((passage.digest for passage in group), codes, strict=True))
+        known |= made
+        if log_for:
+            log_vectors(log_for, made)
         if progress:
             progress(start + len(group), len(new))
     return np.array([known[digest] for digest in digests])

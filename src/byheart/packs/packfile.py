@@ -8,44 +8,34 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Container, Iterator, Sequence
+from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from byheart.errors import InputError, ModelError, StoreError
-from byheart.packs import words
+from byheart.packs import schema
 from byheart.packs.cutting import Passage, cut
-from byheart.packs.documents import Document, check_pack_size, clean
+from byheart.packs.documents import Document, check_pack_size, clean, distinct_names
 from byheart.packs.embedding import DIMENSIONS, Vectors, embed
+from byheart.packs.manifest import Manifest
+from byheart.packs.schema import APPLICATION_ID, BLOCK, VERSION, Codes
 
-VERSION = 1
-APPLICATION_ID = int.from_bytes(b"BHPK")
 VECTOR_SCALE = 400  # a unit MiniLM vector's parts lie within ±0.32, so this fills a signed byte
-_BLOCK = 512  # vectors to a row, and passages to a query
 _SMALL_BYTES = 256_000
 _FEW_PASSAGES = 64  # more would take too long to embed for one question
 
-_SCHEMA = f"""
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
-PRAGMA journal_mode = OFF;
-PRAGMA synchronous = OFF;
-CREATE TABLE about (json TEXT NOT NULL);
-CREATE TABLE documents (id INTEGER PRIMARY KEY, file TEXT, text TEXT, source_lines TEXT, page_starts TEXT);
-CREATE TABLE passages (
-    id INTEGER PRIMARY KEY, file TEXT, first_line INTEGER, last_line INTEGER, first_page INTEGER,
-    last_page INTEGER, text TEXT, heading TEXT
-);
-CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2');
-CREATE TABLE vectors (block INTEGER PRIMARY KEY, bytes BLOB);
-"""
 
-Codes = NDArray[np.int8]  # vectors as they are stored: [passages, DIMENSIONS]
+class Stamp(NamedTuple):
+    """Tells one version of a file from the next."""
+
+    inode: int
+    modified: int
+    size: int
 
 
 class NewerPackError(StoreError):
@@ -55,7 +45,7 @@ class NewerPackError(StoreError):
 class PackFile:
     """An immutable, thread-safe view of a pack. It goes on serving if the pack is replaced or removed."""
 
-    def __init__(self, about: dict[str, Any]) -> None:
+    def __init__(self, about: dict[str, Any], database: sqlite3.Connection | None = None) -> None:
         self.name: str = about["name"]
         self.namespace: str = about["namespace"]
         self.description: str = about["description"]
@@ -64,9 +54,13 @@ class PackFile:
         self.digest: str = about["digest"]
         self.has_vectors: bool = about["has_vectors"]
         self.path: Path | None = None  # of a saved pack
+        self.stamp: Stamp | None = None  # of that file, when it was opened
+        self.version = VERSION
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._documents: list[Document] = []  # only a temporary pack keeps them in memory
+        if database:
+            self._adopt(database)
 
     @classmethod
     def temporary(cls, documents: Sequence[Document]) -> "PackFile":
@@ -77,18 +71,47 @@ class PackFile:
 
     @classmethod
     def load(cls, path: Path, name: str) -> "PackFile":
+        stamp = stamp_of(path)
         try:
-            database = _connect(path)
-            try:
-                pack = cls(_about(database, name))
-            except BaseException:
-                database.close()
-                raise
+            with ExitStack() as failing:
+                database = failing.enter_context(closing(_connect(path)))
+                version = _version(database, name)
+                pack = cls(_about(database), database)
+                failing.pop_all()
         except (sqlite3.Error, ValueError, KeyError, TypeError) as error:
-            raise _damaged(name, error) from error
-        pack._adopt(database)
-        pack.path = path
+            raise damaged(name, error) from error
+        pack.path, pack.stamp, pack.version = path, stamp, version
         return pack
+
+    def is_current(self) -> bool:
+        """Whether it is saved, and has been neither replaced nor removed since."""
+        return self.path is not None and stamp_of(self.path) == self.stamp
+
+    def read_through(self) -> None:
+        """Raise StoreError now if any part but the index of words is damaged."""
+        try:
+            _ = self.manifest, self.passage_digests, list(self.documents()), list(self.vector_blocks())
+        except (ValueError, LookupError, TypeError) as error:
+            raise damaged(self.name, error) from error
+
+    def copy(self) -> sqlite3.Connection:
+        """The database in memory, for the next version to be made from."""
+        copy = sqlite3.connect(":memory:", check_same_thread=False)
+        with self._lock:
+            assert self._database
+            self._database.backup(copy)
+        return copy
+
+    def write(self, target: Path) -> None:
+        """Fill an empty file. Only live rows are written, so no free page carries deleted text along."""
+        with self._lock:
+            assert self._database
+            self._database.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(target)])
+
+    def size(self) -> int:
+        """About the bytes of its file."""
+        query = "SELECT (page_count - freelist_count) * page_size FROM "
+        return int(self._rows(query + "pragma_page_count, pragma_freelist_count, pragma_page_size")[0][0])
 
     def with_vectors(self) -> "PackFile":
         """A copy of a small temporary pack that is searched by meaning too, if the embedding model is at hand."""
@@ -111,21 +134,34 @@ class PackFile:
     @cached_property
     def files(self) -> list[str]:
         kept = [document.file for document in self._documents]
-        return kept or [file for (file,) in self._rows("SELECT file FROM documents ORDER BY id")]
+        return kept or distinct_names([file for (file,) in self._rows("SELECT file FROM documents ORDER BY id")])
 
-    def documents(self) -> Iterator[Document]:
-        yield from self._documents
-        for number in range(0 if self._documents else len(self.files)):
-            _, file, text, lines, pages = self._rows("SELECT * FROM documents WHERE id = ?", number)[0]
-            yield Document(file, text, tuple(map(tuple, json.loads(lines))), tuple(json.loads(pages)))
+    @cached_property
+    def manifest(self) -> Manifest:
+        if self._documents or self.version == 1:
+            return Manifest()
+        try:
+            return Manifest.decode(self._rows("SELECT json FROM manifest")[0][0])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise damaged(self.name, error) from error
+
+    @cached_property
+    def passage_digests(self) -> list[str]:
+        return [passage.digest for passage in self.passages()]
+
+    def documents(self, only: Container[str] | None = None) -> Iterator[Document]:
+        """All of them, or those whose names are in `only`."""
+        for number, file in enumerate(self.files):
+            if only is None or file in only:
+                yield self._documents[number] if self._documents else self._document(number)
 
     def text(self) -> str:
         """All documents as one text, for attaching whole."""
         return "".join(_whole(list(self.documents())))
 
     def passages(self) -> Iterator[Passage]:
-        for start in range(0, self.passage_count, _BLOCK):
-            for row in self._rows("SELECT * FROM passages WHERE id >= ? ORDER BY id LIMIT ?", start, _BLOCK):
+        for start in range(0, self.passage_count, BLOCK):
+            for row in self._rows("SELECT * FROM passages WHERE id >= ? ORDER BY id LIMIT ?", start, BLOCK):
                 yield Passage(*row)
 
     def passage(self, number: int) -> Passage:
@@ -140,7 +176,7 @@ class PackFile:
         return found[:, 0].astype(np.intp), -found[:, 1] / (rarity if rarity > 0 else 1e-6)
 
     def vector_blocks(self) -> Iterator[Codes]:
-        for block in range(math.ceil(self.passage_count / _BLOCK) if self.has_vectors else 0):
+        for block in range(math.ceil(self.passage_count / BLOCK) if self.has_vectors else 0):
             data = self._rows("SELECT bytes FROM vectors WHERE block = ?", block)[0][0]
             yield np.frombuffer(data, np.int8).reshape(-1, DIMENSIONS)
 
@@ -154,11 +190,20 @@ class PackFile:
             try:
                 return (self._database or self._index(cut_all(self._documents))).execute(query, values).fetchall()
             except sqlite3.Error as error:
-                raise _damaged(self.name, error) from error
+                raise damaged(self.name, error) from error
+
+    def _document(self, number: int) -> Document:
+        try:
+            _, _, text, lines, pages = self._rows("SELECT * FROM documents WHERE id = ?", number)[0]
+            return Document(self.files[number], text, tuple(map(tuple, json.loads(lines))), tuple(json.loads(pages)))
+        except (ValueError, LookupError, TypeError) as error:
+            raise damaged(self.name, error) from error
 
     def _index(self, passages: Sequence[Passage], codes: Codes | None = None) -> sqlite3.Connection:
-        database = sqlite3.connect(":memory:", check_same_thread=False)
-        write(database, {}, [], passages, codes)
+        database = schema.new_database()
+        schema.add_passages(database, passages)
+        schema.set_vectors(database, codes)
+        schema.finish(database)
         return self._adopt(database)
 
     def _adopt(self, database: sqlite3.Connection) -> sqlite3.Connection:
@@ -199,43 +244,20 @@ def encode(vectors: Vectors) -> Codes:
     return np.asarray(np.rint(vectors * VECTOR_SCALE).clip(-127, 127), np.int8)
 
 
-def write(
-    database: sqlite3.Connection,
-    about: dict[str, Any],
-    documents: Sequence[Document],
-    passages: Sequence[Passage],
-    codes: Codes | None,
-) -> None:
-    """Fill an empty database. It has no journal, as it takes a pack's place only once it is whole."""
-    database.executescript(_SCHEMA)
-    database.execute("INSERT INTO about VALUES (?)", [json.dumps(about | {"has_vectors": codes is not None})])
-    database.executemany(
-        "INSERT INTO documents VALUES (?, ?, ?, ?, ?)",
-        (
-            (number, each.file, each.text, json.dumps(each.source_lines), json.dumps(each.page_starts))
-            for number, each in enumerate(documents)
-        ),
-    )
-    database.executemany(
-        "INSERT INTO passages VALUES (:id, :file, :first_line, :last_line, :first_page, :last_page, :text, :heading)",
-        map(vars, passages),
-    )
-    database.executemany(
-        "INSERT INTO words (rowid, text) VALUES (?, ?)",
-        ((passage.id, words.indexed(passage.prompt)) for passage in passages),
-    )
-    database.execute("INSERT INTO words (words) VALUES ('optimize')")
-    if codes is not None:
-        blocks = (codes[start : start + _BLOCK].tobytes() for start in range(0, len(codes), _BLOCK))
-        database.executemany("INSERT INTO vectors VALUES (?, ?)", enumerate(blocks))
-    database.commit()
+def stamp_of(path: Path) -> Stamp | None:
+    """None if there is no such file."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return Stamp(status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 def stored_name(path: Path) -> str | None:
     """The name of the pack in `path`, of whatever version, unless the file is too damaged to say."""
     try:
         with closing(_open(path)) as database:
-            return str(json.loads(database.execute("SELECT json FROM about").fetchone()[0])["name"])
+            return str(_about(database)["name"])
     except (sqlite3.Error, ValueError, KeyError, TypeError):
         return None
 
@@ -256,16 +278,20 @@ def _connect(path: Path) -> sqlite3.Connection:
         return copy
 
 
-def _about(database: sqlite3.Connection, name: str) -> dict[str, Any]:
+def _version(database: sqlite3.Connection, name: str) -> int:
     if database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise ValueError("it is no pack file")
-    if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
+    if (version := int(database.execute("PRAGMA user_version").fetchone()[0])) > VERSION:
         raise NewerPackError(f"The pack {name!r} was saved by a newer byheart. Upgrade byheart to use it.")
+    return version
+
+
+def _about(database: sqlite3.Connection) -> dict[str, Any]:
     return dict(json.loads(database.execute("SELECT json FROM about").fetchone()[0]))
 
 
-def _damaged(name: str, error: Exception) -> StoreError:
-    return StoreError(f"The pack {name!r} cannot be read ({error}). Make it again with `byheart read`.")
+def damaged(name: str, error: Exception) -> StoreError:
+    return StoreError(f"The pack {name!r} cannot be read ({error}). Make it again with `byheart read --replace`.")
 
 
 def _whole(documents: Sequence[Document]) -> Iterator[str]:

@@ -201,7 +201,7 @@ def parse(suffix: str, data: bytes, max_characters: int) -> dict[str, Any]:
     except RefusedError as refusal:
         return {"reason": str(refusal)}
     except ModuleNotFoundError:
-        return {"reason": f"{kind} files need an extra. Run `pip install 'byheart[documents]'`."}
+        return {"reason": f"{kind} files need an extra. Run `pip install 'byheart[documents]'`.", "passing": True}
     except MemoryError:
         return {"reason": f"parsing it needs over {MAX_MEMORY_BYTES // 10**9} GB of memory. Split it."}
     except Exception:  # a damaged file can make a parser raise anything

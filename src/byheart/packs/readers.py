@@ -75,9 +75,10 @@ def _parse_apart(file: str, suffix: str, data: bytes) -> Document:
     try:
         result = json.loads(subprocess.run(command, input=data, capture_output=True, timeout=seconds).stdout)
     except subprocess.TimeoutExpired:
-        raise UnreadableError(file, f"parsing it took over {seconds} s. Export it again or split it.") from None
+        reason = f"parsing it took over {seconds} s. Export it again or split it."
+        raise UnreadableError(file, reason, passing=True) from None
     except ValueError:
-        raise UnreadableError(file, "its parser crashed or ran out of memory. Export it again.") from None
+        raise UnreadableError(file, "its parser crashed or ran out of memory. Export it again.", passing=True) from None
     if "reason" in result:
-        raise UnreadableError(file, result["reason"])
+        raise UnreadableError(file, result["reason"], passing="passing" in result)
     return Document.from_text(file, **result)

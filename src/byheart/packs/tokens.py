@@ -26,18 +26,15 @@ def recall_tokens(pack: Path, key: str) -> list[int] | None:
 
 
 def keep_tokens(pack: Path, key: str, tokens: Sequence[int]) -> None:
+    """The caller holds the library's lock, and has seen that the pack still has this text."""
     data = np.array(tokens, "<i4").tobytes()
     with suppress(StoreError), replacing(_path(pack, key), durable=False) as temporary:
         temporary.write_bytes(_checksum(key, data) + data)
-    if not pack.exists():  # it was removed meanwhile
-        forget_tokens(pack)
 
 
 def forget_tokens(pack: Path) -> None:
-    for path in pack.parent.glob(f"*{SUFFIX}"):
-        if path.name.startswith(pack.name):
-            with suppress(OSError):
-                path.unlink()
+    for path in pack.parent.glob(f"{pack.name}.*{SUFFIX}"):
+        path.unlink(missing_ok=True)
 
 
 def _path(pack: Path, key: str) -> Path:

@@ -1,0 +1,86 @@
+"""The tables of a pack's SQLite database, and how rows get into them. docs/documents.md describes them."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from byheart.packs import words
+from byheart.packs.cutting import Passage
+from byheart.packs.documents import Document
+
+VERSION = 2  # version 1 had no manifest, and two of its documents could have one name
+APPLICATION_ID = int.from_bytes(b"BHPK")
+BLOCK = 512  # vectors to a row, and passages to a query
+
+_SCHEMA = f"""
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+CREATE TABLE about (json TEXT NOT NULL);
+CREATE TABLE manifest (json TEXT NOT NULL);
+CREATE TABLE documents (id INTEGER PRIMARY KEY, file TEXT, text TEXT, source_lines TEXT, page_starts TEXT);
+CREATE TABLE passages (
+    id INTEGER PRIMARY KEY, file TEXT, first_line INTEGER, last_line INTEGER, first_page INTEGER,
+    last_page INTEGER, text TEXT, heading TEXT
+);
+CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2');
+CREATE TABLE vectors (block INTEGER PRIMARY KEY, bytes BLOB);
+"""
+
+Codes = NDArray[np.int8]  # vectors as they are stored: [passages, DIMENSIONS]
+
+
+def new_database() -> sqlite3.Connection:
+    """An empty pack, in memory."""
+    database = sqlite3.connect(":memory:", check_same_thread=False)
+    database.executescript(_SCHEMA)
+    return database
+
+
+def set_json(database: sqlite3.Connection, table: str, text: str) -> None:
+    database.execute(f"DELETE FROM {table}")
+    database.execute(f"INSERT INTO {table} VALUES (?)", [text])
+
+
+def set_documents(database: sqlite3.Connection, documents: Sequence[Document]) -> None:
+    database.execute("DELETE FROM documents")
+    database.executemany(
+        "INSERT INTO documents VALUES (?, ?, ?, ?, ?)",
+        (
+            (number, each.file, each.text, json.dumps(each.source_lines), json.dumps(each.page_starts))
+            for number, each in enumerate(documents)
+        ),
+    )
+
+
+def set_vectors(database: sqlite3.Connection, codes: Codes | None) -> None:
+    database.execute("DELETE FROM vectors")
+    if codes is not None:
+        blocks = (codes[start : start + BLOCK].tobytes() for start in range(0, len(codes), BLOCK))
+        database.executemany("INSERT INTO vectors VALUES (?, ?)", enumerate(blocks))
+
+
+def add_passages(database: sqlite3.Connection, passages: Iterable[Passage]) -> None:
+    columns = ":id, :file, :first_line, :last_line, :first_page, :last_page, :text, :heading"
+    for passage in passages:
+        database.execute(f"INSERT INTO passages VALUES ({columns})", vars(passage))
+        database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", _indexed(passage))
+
+
+def delete_passages(database: sqlite3.Connection, passages: Iterable[Passage]) -> None:
+    """The index has no copy of the text, so it is told the very words that it was given."""
+    for passage in passages:
+        database.execute("DELETE FROM passages WHERE id = ?", [passage.id])
+        database.execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", _indexed(passage))
+
+
+def finish(database: sqlite3.Connection) -> None:
+    """Until the index is merged, deleted words are only marked as such."""
+    database.execute("INSERT INTO words (words) VALUES ('optimize')")
+    database.commit()
+
+
+def _indexed(passage: Passage) -> tuple[int, str]:
+    return passage.id, words.indexed(passage.prompt)
