@@ -7,9 +7,9 @@ from typing import Any, Self, Unpack
 
 from byheart.errors import ModelError
 from byheart.memories import Memory
-from byheart.runtime import keeping
+from byheart.runtime import keeping, packing
 from byheart.runtime.answer import Answer, Event, Text, Usage
-from byheart.runtime.host import Host, Options, Paths, Texts
+from byheart.runtime.host import Host, Options, Paths, Texts, pack_update
 from byheart.runtime.packing import Pack, Report
 from byheart.runtime.request import Message
 from byheart.runtime.scheduler import Job
@@ -79,15 +79,38 @@ class Memories:
     def reset(self, name: str) -> Memory:
         return keeping.reset_memory(self._host, name)
 
-    def export(self, name: str, file: str | os.PathLike[str]) -> None:
+    def export(self, name: str, file: str | os.PathLike[str], *, force: bool = False) -> None:
+        """A file that exists is overwritten only with `force`."""
         from byheart.runtime.memory_exchange import export_memory
 
-        export_memory(self._host, name, Path(file))
+        export_memory(self._host, name, Path(file), force=force)
 
     def import_(self, file: str | os.PathLike[str], *, name: str | None = None, replace: bool = False) -> Memory:
         from byheart.runtime.memory_exchange import import_memory
 
         return import_memory(self._host, Path(file), name, replacing=replace)
+
+
+class Packs:
+    """The packs of a model's home, as `byheart packs` has them. A file is given by its name or its path."""
+
+    def __init__(self, host: Host) -> None:
+        self._store, self._library = host.store, host.library
+
+    def show(self, name: str) -> dict[str, Any]:
+        """What `byheart packs show --json` prints, with the pack's `files`."""
+        return packing.show_pack(self._store, self._library.open(name))
+
+    def text(self, name: str, *files: str | os.PathLike[str]) -> str:
+        """The stored text of these files, or of all."""
+        return packing.pack_text(self._library.open(name), [os.fspath(file) for file in files], by_path=True)
+
+    def forget(self, name: str, *files: str | os.PathLike[str]) -> list[str]:
+        """Remove files, which then stay out on a refresh. Returns their names."""
+        return packing.forget_files(self._store, self._library, name, [os.fspath(file) for file in files], by_path=True)
+
+    def remove(self, name: str) -> None:
+        packing.remove_pack(self._store, self._library, name)
 
 
 class Model:
@@ -96,6 +119,7 @@ class Model:
     def __init__(self, host: Host) -> None:
         self._host = host
         self.memories = Memories(host)
+        self.packs = Packs(host)
 
     def read(
         self,
@@ -104,11 +128,15 @@ class Model:
         *,
         texts: Texts = (),
         description: str = "",
+        replace: bool = False,
         role: str | None = None,
         progress: Report | None = None,
     ) -> Pack:
-        """Make or update the pack `name` from files, folders and strings."""
-        return self._host.read(name, paths, texts, description, role, progress)
+        """Make the pack `name` from files, folders and strings, or add them to it. With none, refresh it.
+
+        With `replace`, all that is not given is dropped.
+        """
+        return self._host.read(name, pack_update(paths, texts, description, replace), role, progress)
 
     def warm(self, pack: Pack | str, *, role: str | None = None, progress: Report | None = None) -> Pack:
         """Read every passage of a pack now, instead of on first use."""
@@ -127,7 +155,7 @@ class Model:
         """Make the memory `name` from files, folders and strings, or add them to it."""
         from byheart.learning.job import learn
 
-        return learn(self._host, name, paths, texts, seconds=seconds, report=progress)[0]
+        return learn(self._host, name, paths, texts, seconds=seconds, report=self._host.until_closed(progress))[0]
 
     def preload(self, *roles: str) -> dict[str, str | None]:
         """Load the named roles now, or all of them. Returns each one's error, or None."""

@@ -10,7 +10,7 @@ def compare(run):
     """Runs a suite that must succeed, and gives its JSON."""
 
     def compare(*arguments):
-        result = run("compare", *arguments, "--json", "--out", "run")
+        result = run("compare", *arguments, "--json", "--out", "run", "--force")
         assert result.status == 0, result.err
         return result.json
 

@@ -82,6 +82,19 @@ def test_a_pack_and_its_archive_keep_their_text_index_and_vectors(report, home):
     assert np.corrcoef(old.ravel(), new.ravel())[0, 1] > 0.9
 
 
+def test_a_pack_keeps_its_files_when_added_to_and_asks_for_its_paths(run, report, home):  # noqa: F811
+    documents = list(Library(home).open("manual").documents())
+    refresh = run("read", "manual")
+    assert refresh.status == 1 and "knows no paths" in refresh.err
+    Path("new.md").write_text("The wick is trimmed on Sundays.")
+    assert report("read", "manual", "new.md")["kept"] == ["lamp.md", "triples.json"]
+    assert report("read", "manual", "lamp.md")["files"] == ["lamp.md", "triples.json", "new.md"]
+    pack = Library(home).open("manual")
+    assert list(pack.documents())[:2] == documents and search([pack], "xylophone", words_only=True)
+    Path("lamp.md").write_text("The lamp is gone.")
+    assert report("read", "manual")["changed"] == ["lamp.md"]
+
+
 def test_sheets_stand_for_the_same_numbers(home, expected):
     if expected["formats"] != [segments.VERSION, LAYOUT_VERSION]:
         pytest.skip("these segments are of an older format, and are read again")
@@ -95,7 +108,7 @@ def test_segments_are_reused_or_read_again(report, home, expected, monkeypatch, 
     monkeypatch.setattr(segments, "VERSION", segments.VERSION + outdated)
     if pack == "copy":
         report("packs", "remove", "manual")
-        report("packs", "import", "manual.zip", "--name", pack)
+        report("packs", "import", "manual.zip", "--name", pack, "--trust-pages")
     first, second = (
         report("ask", question, "-p", pack, "-m", MODEL, "--pages", "small", "--max-tokens", 1)
         for question in ("How do I reset it?", "When does it leave?")

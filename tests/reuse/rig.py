@@ -10,7 +10,8 @@ from byheart.engines.base import Step
 from byheart.engines.llamacpp.stock import StockEngine
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import ModelError
-from byheart.packs import Document, Library, PackFile
+from byheart.packs import Document, Library, PackFile, Update
+from byheart.runtime.pack_change import PackChange
 from byheart.runtime.packing import make_pack, open_packs, warm_packs
 from byheart.runtime.request import Request
 from byheart.runtime.runner import Runner
@@ -122,9 +123,10 @@ class Rig:
         messages.append({"role": "assistant", "content": prose(len(messages), 20)})
         return result
 
-    def read(self, name, text, **options):
-        self.computed = 0
-        return make_pack(self.runner, self.library, name, [Document.from_text("manual.md", text)], **options)
+    def read(self, name, text, adapter=None, report=None, library=None):
+        self.computed, update = 0, Update(named=[Document.from_text("manual.md", text)])
+        change = PackChange.of(self.store, library or self.library, name, update, report=report)
+        return make_pack(self.runner, change, adapter)
 
     def warm(self, name, **options):
         self.computed = 0

@@ -120,7 +120,7 @@ def test_an_exported_pack_brings_its_state(restart, tmp_path):
     here, there = restart(), restart(empty=True)
     here.read("pack", TEXT)
     export_pack(here.store, here.library.open("pack"), tmp_path / "pack.zip", with_segments=True)
-    import_packs(there.store, there.library, tmp_path / "pack.zip", None, replace=False)
+    import_packs(there.store, there.library, tmp_path / "pack.zip", None, replace=False, trust_pages=True)
     assert ask_rightly(there, "Why?", packs=["pack"]).cached_tokens > 600
     assert ask_rightly(there, "How?", packs=["pack"]).computed < PAGE
     assert there.ask("Why?", file=TEXT).computed > 600  # nobody else trusts an archive

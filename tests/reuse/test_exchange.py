@@ -23,12 +23,12 @@ def sender(start):
 
 def export(rig, name="pack", with_segments=True):
     target = rig.home / f"{name}-{with_segments}.zip"
-    export_pack(rig.store, rig.library.open(name), target, with_segments=with_segments)
+    export_pack(rig.store, rig.library.open(name), target, with_segments=with_segments, force=True)
     return target
 
 
 def take(rig, archive, name=None, replace=False):
-    return import_packs(rig.store, rig.library, archive, name, replace=replace)
+    return import_packs(rig.store, rig.library, archive, name, replace=replace, trust_pages=True)
 
 
 def altered(archive, change):
@@ -119,6 +119,12 @@ def test_forged_pages_and_what_was_read_after_them_go_when_the_pack_is_saved_aga
         assert rig.read("pack", TEXT).cached_tokens == 0
     else:
         take(rig, export(sender, with_segments=then == "import"), replace=True)
+    assert_alike(rig.ask(QUESTION, packs=["pack"]), sender.ask(QUESTION, packs=["pack"]))
+
+
+def test_an_archive_s_pages_are_left_out_unless_they_are_asked_for(sender, rig):
+    counts, [note] = import_packs(rig.store, rig.library, altered(export(sender), forged), None, replace=False)
+    assert counts == {"pack": 0} and "--trust-pages" in note and rig.files() == []
     assert_alike(rig.ask(QUESTION, packs=["pack"]), sender.ask(QUESTION, packs=["pack"]))
 
 

@@ -108,6 +108,26 @@ def test_a_full_disk_fails_a_read_but_no_answer_and_loses_nothing(start):
     assert_alike(rig.ask("Why?", packs=["pack"]), expected)
 
 
+@pytest.mark.parametrize("command", ["packs remove pack", "store prune"])
+def test_a_full_disk_does_not_stop_removing_or_pruning(start, command):
+    """The command can make no file grow, so it cannot even open the catalogue as it usually does."""
+    rig = start()
+    rig.read("pack", TEXT)
+    rig.read("other", prose(1, 300))
+    rig.ask(prose(2, 300))
+    rig.close()
+    done = subprocess.run(
+        [sys.executable, "-m", "byheart", *command.split()],
+        capture_output=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
+    )
+    assert done.returncode == 0, done.stderr
+    rig, removed = start(), command.startswith("packs")
+    assert ("pack" in rig.library, rig.on_disk(TEXT[:30])) == (not removed, not removed)
+    assert rig.on_disk(prose(2, 300)[:30]) == removed
+    assert rig.read("other", prose(1, 300)).read_tokens == 0
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_read_goes_on_from_its_last_finished_part(start, number):
     rig = start()

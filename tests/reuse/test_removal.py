@@ -1,10 +1,15 @@
 """What leaves the disk with a pack or a chat, and what the quota takes."""
 
+from dataclasses import replace
+
 import pytest
 
 from byheart.errors import StoreError
+from byheart.packs import Library
 from byheart.runtime.blocks import chat_tag
 from byheart.runtime.packing import remove_pack
+from byheart.runtime.removal import remove_leftovers
+from byheart.store.traces import Traces
 from tests.reuse.rig import PAGE, assert_alike, manual, prose, topic
 
 TEXT = prose(0, 600)
@@ -104,3 +109,65 @@ def test_a_pack_past_the_quota_is_refused_unread_but_keeps_its_text(start):
     result = rig.ask("Why?", packs=["pack"])
     assert "quota" in result.notes
     assert_alike(result, start(empty=True).ask("Why?", file=TEXT))
+
+
+def test_a_key_s_passage_goes_with_its_pack_though_a_shared_one_has_the_name(rig):
+    own = Library(rig.home, "key")
+    rig.read("pack", manual(range(20)))
+    rig.read("pack", manual(range(30, 50)), library=own)
+    request = replace(rig.request(topic(33), namespace="key"), packs=[rig.library.open("pack"), own.open("pack")])
+    list(rig.runner.submit(request))
+    assert rig.on_disk(topic(33))
+    remove_pack(rig.store, own, "pack")
+    assert not rig.on_disk(topic(33))
+
+
+@pytest.mark.parametrize("when", ["before it is submitted", "while it runs"])
+@pytest.mark.parametrize("how", ["removed", "edited"])
+def test_a_request_leaves_no_page_and_no_trace_of_text_that_went_meanwhile(start, when, how):
+    rig, other = start(trace_text=True), start()
+    rig.read("pack", "SECRET " + TEXT)
+    request = rig.request("What is the SECRET? " * 5, packs=["pack"])
+    steps = [lambda: remove_pack(other.store, other.library, "pack") if how == "removed" else other.read("pack", TEXT)]
+    if when == "before it is submitted":
+        steps.pop()()
+    rig.before_run = lambda _: steps and steps.pop()()
+    list(rig.runner.submit(request))
+    [trace] = Traces(rig.home).recent()
+    assert "question" not in trace and not rig.on_disk("SECRET")
+
+
+def test_a_key_s_pack_is_refused_unread_rather_than_evict_another_s(start):
+    rig = start(quota=int(1.5 * start(empty=True).read("size", TEXT).bytes))
+    first, second = Library(rig.home, "first"), Library(rig.home, "second")
+    rig.read("pack", TEXT, library=first)
+    with pytest.raises(StoreError, match="quota"):
+        rig.read("pack", prose(1, 600), library=second)
+    assert rig.computed == 0
+    list(rig.runner.submit(replace(rig.request("Why?", namespace="second"), packs=[second.open("pack")])))
+    assert rig.read("pack", TEXT, library=first).read_tokens == 0
+    assert rig.read("next", prose(2, 600), library=first).read_tokens > 0
+
+
+def test_an_update_past_the_quota_still_saves_its_text(start):
+    rig = start(quota=int(1.5 * start(empty=True).read("size", TEXT).bytes))
+    rig.read("pack", TEXT)
+    with pytest.raises(StoreError, match="quota"):
+        rig.read("pack", prose(1, 1500))
+    assert rig.library.open("pack").text().strip() == prose(1, 1500) and not rig.on_disk(TEXT[:30])
+
+
+def test_pruning_removes_what_crashes_left_and_nothing_else(start):
+    rig = start(trace_text=True)
+    rig.read("kept", TEXT)
+    rig.read("lost", "SECRET " + prose(1, 300))
+    rig.ask("SECRET?", packs=["lost"])
+    rig.ask("SECRET " * 20, chat="lost")
+    rig.library.open("lost").path.unlink()
+    for file in ("packs/default/a.tmp", "chats/a.tmp", "traces/default/a.tmp", "memories/a/r1-b/study.json"):
+        (rig.home / file).parent.mkdir(parents=True, exist_ok=True)
+        (rig.home / file).write_text("SECRET")
+    remove_leftovers(rig.store)
+    files = [path for folder in ("packs", "chats", "traces", "memories") for path in (rig.home / folder).rglob("*.*")]
+    assert not rig.on_disk("SECRET") and not any(b"SECRET" in path.read_bytes() for path in files)
+    assert len(list(rig.home.glob("packs/*/*.tokens"))) == 1 and rig.read("kept", TEXT).read_tokens == 0

@@ -1,4 +1,4 @@
-from tests.server.serving import cached, events, prose
+from tests.server.serving import bearer, cached, events, prose
 
 
 def test_a_pack_from_upload_to_removal(server):
@@ -38,3 +38,44 @@ def test_bad_uploads_make_no_pack(server):
         in list(events(server.upload("bad", {"a.bin": b"\0"}, stream="true").iter_lines()))[-1]["error"]["message"]
     )
     assert "bad" not in [pack["name"] for pack in server.http.get("/v1/packs").json()["data"]]
+
+
+def test_uploads_add_to_a_pack_whose_files_can_be_shown_and_forgotten(server):
+    def texts(**params):
+        return [each["text"] for each in server.http.get("/v1/documents", params=params).json()["data"]]
+
+    server.upload("a/b", {"a.md": "One", "b.md": "Two"}, description="Numbers")
+    parts = [("files", ("a.md", "Three")), ("files", ("a.md", "Four"))]
+    made = server.http.post("/v1/packs", data={"name": "a/b"}, files=parts).json()
+    assert (made["replaced"], made["added"], made["kept"]) == (["a.md"], ["a (2).md"], ["b.md"])
+    shown = server.http.get("/v1/packs/a/b").json()
+    assert (shown["files"], shown["description"]) == (["a.md", "b.md", "a (2).md"], "Numbers")
+    assert texts(pack="a/b", file="b.md") == ["Two"]
+
+    for params, status in (({}, 400), ({"file": "none"}, 404), ({"file": ["a.md", "b.md"]}, 200)):
+        assert server.http.delete("/v1/documents", params={"pack": "a/b", **params}).status_code == status
+    assert texts(pack="a/b") == ["Four"]
+    assert server.upload("a/b", {"c.md": "Five"}, replace="yes").status_code == 400
+    assert "`replace`" in server.upload("a/b", {"c.md": "Five"}, replce="true").json()["error"]["message"]
+    assert server.upload("a/b", {"c.md": "Five"}, replace="true").json()["files"] == ["c.md"]
+    assert server.http.delete("/v1/packs/a/b").status_code == 200
+
+
+def test_a_key_s_files_are_its_own_and_have_a_share_of_the_quota(serve, model, tmp_path):
+    (tmp_path / "a.md").write_text("The operator's.")
+    model.read("shared", tmp_path / "a.md", texts="More.")
+    server = serve("--api-key", "first", "--api-key", "second", env={"BYHEART_QUOTA": "1MB"})
+    assert server.upload("big", {"a.md": prose("One", 3000), "b.md": "Short."}, key="first").status_code == 200
+    refused = server.upload("big", {"c.md": prose("Two", 6000)}, key="first")
+    assert (refused.status_code, refused.json()["error"]["code"]) == (413, "quota_exceeded")
+    assert server.upload("own", {"a.md": prose("Three", 3000)}, key="second").status_code == 200
+
+    def call(method, key, **params):
+        return server.http.request(method, "/v1/documents", params=params, headers=bearer(key))
+
+    assert call("GET", "second", pack="big").status_code == 404
+    assert call("DELETE", "first", pack="shared", file="a.md").status_code == 403
+    assert call("GET", "first", pack="shared", file=str(tmp_path / "a.md")).status_code == 404
+    assert str(tmp_path) not in server.http.get("/v1/packs/shared", headers=bearer("first")).text
+    assert call("DELETE", "first", pack="big", file="a.md").json()["dropped"] == ["a.md"]
+    assert server.upload("more", {"a.md": prose("Four", 3000)}, key="first").status_code == 200

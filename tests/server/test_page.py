@@ -214,12 +214,15 @@ def test_files_become_a_pack_whose_source_opens(page, server):
     assert ask(page, "And the wick?")["packs"] == ["auto"]
 
 
-def test_a_dropped_file_names_its_pack_and_replacing_is_announced(page):
+def test_a_dropped_file_names_its_pack_and_is_added_to_one_that_exists(page):
     page.evaluate(DROP, ["lantern.md", NOTES])
     button(page, "Make pack").click()
     expect(page.get_by_role("checkbox", name="lantern")).to_be_checked()
     page.evaluate(DROP, ["lantern.txt", NOTES])
-    expect(button(page, "Replace pack")).to_be_visible()
+    page.evaluate(DROP, ["lantern.md", NOTES + "It is new."])
+    button(page, "Add to pack").click()
+    expect(page.locator("#packs-status")).to_contain_text("Replaced the earlier lantern.md.")
+    expect(page.get_by_role("checkbox", name="lantern 2 files")).to_be_checked()
 
 
 def test_a_dropped_folder_brings_its_files(page, server, tmp_path):

@@ -1,6 +1,8 @@
 """byheart compare"""
 
+import os
 from collections.abc import Sequence
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +12,7 @@ from typer import Argument, Option
 from byheart.cli import options
 from byheart.cli.output import Meter, print_table, say, tell, tell_loading, tell_skipped
 from byheart.errors import InputError
+from byheart.files import refuse_existing
 
 if TYPE_CHECKING:
     from byheart.compare.results import Run
@@ -51,13 +54,14 @@ def tasks(
     seed: Seed = 0,
     threads: options.Threads = None,
     out: Out = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Passkeys at several depths, arithmetic and instructions, after a long text."""
     from byheart.compare.tasks import Tasks
 
     suite = Tasks(samples, seed, _text(files))
-    _run(suite, models, pages, lengths, files, threads, out, as_json, samples=samples, seed=seed)
+    _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
 
 
 @app.command()
@@ -73,6 +77,7 @@ def qa(
     max_tokens: Annotated[int, Option("--max-tokens", metavar="N", min=1, help="The longest answer.")] = 40,
     threads: options.Threads = None,
     out: Out = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Your questions on long documents, or LongBench's, scored by match and F1."""
@@ -84,7 +89,7 @@ def qa(
         raise InputError("The qa suite needs questions. Give a .jsonl file with -f: docs/compare.md has its fields.")
     shared = _text([file for file in files or [] if file not in asking])
     suite = Qa([question for file in asking for question in read_questions(file, shared)], samples, max_tokens)
-    _run(suite, models, pages, lengths, files, threads, out, as_json, samples=samples, max_tokens=max_tokens)
+    _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, max_tokens=max_tokens)
 
 
 @app.command()
@@ -97,13 +102,14 @@ def fidelity(
     seed: Seed = 0,
     threads: options.Threads = None,
     out: Out = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """KL divergence, top-1 agreement and perplexity, against bits a value."""
     from byheart.compare.fidelity import Fidelity
 
     suite = Fidelity(samples, seed, _text(files))
-    _run(suite, models, pages or _PROFILES, lengths, files, threads, out, as_json, samples=samples, seed=seed)
+    _run(suite, models, pages or _PROFILES, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
 
 
 @app.command()
@@ -116,13 +122,14 @@ def speed(
     seed: Seed = 0,
     threads: options.Threads = None,
     out: Out = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Reading, first token, decoding and bytes against the context's length."""
     from byheart.compare.speed import Speed
 
     suite = Speed(samples, seed, _text(files))
-    _run(suite, models, pages, lengths, files, threads, out, as_json, samples=samples, seed=seed)
+    _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
 
 
 @app.command()
@@ -137,6 +144,7 @@ def prompt(
     seed: options.Seed = None,
     threads: options.Threads = None,
     out: Out = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Your prompt on several models, side by side."""
@@ -149,13 +157,14 @@ def prompt(
     sampling = Sampling(temperature or 0, seed=seed)
     suite = Prompt(about(_text(files), question, system or "", max_tokens=max_tokens, sampling=sampling))
     shown = {"system": system, "max_tokens": max_tokens, "temperature": temperature, "seed": seed}
-    _run(suite, models, pages, None, files, threads, out, as_json, **shown)
+    _run(suite, models, pages, None, files, threads, out, force, as_json, **shown)
 
 
 @app.command()
 def show(
     file: Annotated[Path, Argument(help="The JSON file of an earlier run.")],
     out: Annotated[Path | None, Option("--out", "-o", metavar="PATH", help="Write its report to PATH.html.")] = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Show a saved run again, with no model."""
@@ -163,9 +172,21 @@ def show(
     from byheart.compare.saving import destinations, save
 
     run = Run.load(file)
+    targets = _allowed(destinations(out, run.suite, [])[1:], force) if out else []
     _print(run, as_json)
-    if out:
-        save(run, destinations(out, run.suite, [])[1:])
+    save(run, targets)
+
+
+def _allowed(targets: list[Path], force: bool) -> list[Path]:
+    for target in () if force else targets:
+        refuse_existing(target)
+    return targets
+
+
+def _free(targets: list[Path]) -> list[Path]:
+    """`targets`, numbered if one exists. A file may appear during a long run, and neither it nor the run is lost."""
+    numbered = ([target.with_stem(f"{target.stem}-{number}") for target in targets] for number in count(2))
+    return next(paths for paths in chain([targets], numbered) if not any(map(os.path.lexists, paths)))
 
 
 def _text(files: Sequence[Path] | None) -> str:
@@ -184,6 +205,7 @@ def _run(
     files: Sequence[Path] | None,
     threads: int | None,
     out: Path | None,
+    force: bool,
     as_json: bool,
     **shown: Any,
 ) -> None:
@@ -195,6 +217,8 @@ def _run(
     from byheart.settings import load_settings
 
     settings, targets = load_settings(threads=threads), destinations(out, suite.name, files or [])
+    if out and not out.is_dir():
+        _allowed(targets, force)
     models, pages = models or [settings.model or DEFAULT_MODEL], pages or [settings.pages]
     shown = {"models": models, "pages": pages, "context": lengths, "files": [str(f) for f in files or []], **shown}
     run = Run.begin(suite.name, {**shown, "threads": settings.threads}, settings.kernels)
@@ -211,6 +235,7 @@ def _run(
             meter.stop()
             if run.rows:
                 _print(run, as_json)
+                targets = targets if force else _free(targets)
                 save(run, targets)
                 tell(f"Wrote {targets[0]} and {targets[1]}")
     if not run.rows:

@@ -67,12 +67,12 @@ def reset(name: str, as_json: options.Json = False) -> None:
 
 
 @app.command()
-def export(name: str, file: Path, as_json: options.Json = False) -> None:
+def export(name: str, file: Path, force: options.Force = False, as_json: options.Json = False) -> None:
     """Write a memory to one file. That of a ttt model is a Bit-TTT memory file."""
     from byheart.runtime.memory_exchange import export_memory
 
     with open_host() as host:
-        export_memory(host, name, file)
+        export_memory(host, name, file, force=force)
     written = file.stat().st_size
     if as_json:
         return print_json({"name": name, "file": file, "bytes": written})

@@ -20,6 +20,7 @@ Threads = Annotated[int | None, Option("--threads", metavar="N", help="How many 
 GpuLayers = Annotated[
     int | None, Option("--gpu-layers", metavar="N", help="Layers to put on a GPU: 0 for none, -1 for all.")
 ]
+Force = Annotated[bool, Option("--force", help="Overwrite a file that exists.")]
 NoStore = Annotated[bool, Option("--no-store", help="Write nothing of the prompt to the disk.")]
 
 Packs = Annotated[

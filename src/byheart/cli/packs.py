@@ -1,4 +1,4 @@
-"""byheart read, byheart search and byheart packs"""
+"""byheart search and byheart packs"""
 
 import dataclasses
 import time
@@ -8,42 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.asking import paths_and_piped
 from byheart.cli.home import open_home, open_host
-from byheart.cli.output import Meter, place, print_fields, print_json, print_table, say, size, tell, tell_skipped
+from byheart.cli.output import Meter, place, print_fields, print_json, print_table, say, size, tell
+from byheart.cli.reading import summary
 from byheart.errors import InputError, StoreError
 
 if TYPE_CHECKING:
-    from byheart.runtime.packing import Estimate, Pack
+    from byheart.runtime.packing import Estimate
 
 app = typer.Typer(help="Named bodies of knowledge.")
-
-
-def read(
-    name: str,
-    paths: Annotated[list[Path], typer.Argument(help="Files and folders, or - for piped text.")],
-    model: options.ModelName = None,
-    role: options.ReadingRole = None,
-    description: Annotated[str, typer.Option(help="What the pack is about, which helps -p auto.")] = "",
-    pages: options.Pages = None,
-    threads: options.Threads = None,
-    gpu_layers: options.GpuLayers = None,
-    as_json: options.Json = False,
-) -> None:
-    """Make a pack from documents, or bring it up to date with them."""
-    started = time.monotonic()
-    named, texts = paths_and_piped(paths)
-    with open_host(model, pages=pages, threads=threads, gpu_layers=gpu_layers) as host, Meter() as meter:
-        pack = host.read(name, named, texts, description, role, meter)
-    tell_skipped(pack.skipped)
-    if as_json:
-        return print_json(dataclasses.asdict(pack))
-    say(_summary(pack, time.monotonic() - started))
-    if not pack.whole:
-        tell(
-            f"It is past the window, so each passage is read on first use. To read all now: byheart packs warm {name!r}"
-        )
-    return None
 
 
 def search(
@@ -54,6 +27,7 @@ def search(
 ) -> None:
     """Show the passages that match, without loading a language model."""
     from byheart.packs import search as search_packs
+    from byheart.packs.freshness import outdated_notes
     from byheart.runtime.answer import Source
     from byheart.runtime.packing import open_packs
 
@@ -68,6 +42,8 @@ def search(
         say("\n\n".join(f"{place(Source.of(hit))}\n{hit.passage.text}" for hit in hits))
     if not hits:
         tell("Nothing in the pack matches.")
+    for note in outdated_notes([*named, *(pack for pack in candidates if pack.name in {hit.pack for hit in hits})]):
+        tell(note)
 
 
 @app.command("list")
@@ -94,14 +70,50 @@ def list_packs(as_json: options.Json = False) -> None:
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
     """Show a pack's files, and its size for each model that has read it."""
-    from byheart.runtime.packing import describe_pack
+    from byheart.packs.documents import shown_name
+    from byheart.runtime.packing import show_pack
 
     with open_home() as (store, library):
-        pack = describe_pack(store, library.open(name))
+        pack = show_pack(store, library.open(name))
     if as_json:
         return print_json(pack)
     models = [f"{m['model']} ({m['attached']}, {size(m['bytes'])})" for m in pack["models"]]
-    return print_fields({**pack, "models": models})
+    paths = {field: list(map(shown_name, pack[field])) for field in ("paths", "forgotten")}
+    print_fields({**pack, **paths, "files": len(pack["files"]), "models": models})
+    return say("\n" + "\n".join(pack["files"]))
+
+
+@app.command()
+def text(
+    name: str,
+    files: Annotated[list[str] | None, typer.Argument(help="Names in the pack, or paths. [default: all]")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print the text that a pack has stored."""
+    from byheart.runtime.packing import pack_documents, pack_text
+
+    with open_home() as (_, library):
+        pack = library.open(name)
+    if as_json:
+        return print_json(pack_documents(pack, files or [], by_path=True))
+    return say(pack_text(pack, files or [], by_path=True), end="")
+
+
+@app.command()
+def forget(
+    name: str,
+    files: Annotated[list[str], typer.Argument(help="Names in the pack, or paths of files and folders.")],
+    as_json: options.Json = False,
+) -> None:
+    """Remove files from a pack, with all that was derived from them. They stay out on a refresh."""
+    from byheart.runtime.packing import forget_files
+
+    with open_home() as (store, library):
+        gone = forget_files(store, library, name, files, by_path=True)
+    for file in gone:
+        tell(f"Removed {file} from the pack {name!r}.")
+    if as_json:
+        print_json({"name": name, "dropped": gone})
 
 
 @app.command()
@@ -153,7 +165,7 @@ def warm(
             meter.stop()
             done.append(dataclasses.asdict(pack))
             if not as_json:
-                say(_summary(pack, time.monotonic() - started))
+                say(summary(pack, time.monotonic() - started))
             started = time.monotonic()
     if as_json:
         print_json(done)
@@ -164,13 +176,14 @@ def export(
     name: str,
     file: Path,
     segments: Annotated[bool, typer.Option(help="Include the pages that models have read.")] = True,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a pack to one file, for another machine."""
     from byheart.runtime.exchange import export_pack
 
     with open_home() as (store, library):
-        count = export_pack(store, library.open(name), file, with_segments=segments)
+        count = export_pack(store, library.open(name), file, with_segments=segments, force=force)
     written = file.stat().st_size
     if as_json:
         return print_json({"name": name, "file": file, "segments": count, "bytes": written})
@@ -182,22 +195,20 @@ def import_(
     source: Annotated[Path, typer.Argument(help="An exported pack, a triple pack, or a library of triple packs.")],
     name: Annotated[str | None, typer.Option(help="Another name for the pack.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a pack of the same name.")] = False,
+    trust_pages: Annotated[
+        bool, typer.Option("--trust-pages", help="Use the archive's pages, which cannot be checked against its text.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Add packs that were made elsewhere."""
     from byheart.runtime.exchange import import_packs
 
     with open_home() as (store, library), Meter() as meter:
-        counts, faults = import_packs(store, library, source, name, replace=replace, report=meter)
+        counts, faults = import_packs(
+            store, library, source, name, replace=replace, trust_pages=trust_pages, report=meter
+        )
     for fault in faults:
         tell(fault)
     if as_json:
         return print_json([{"name": pack, "segments": count} for pack, count in counts.items()])
     return say("\n".join(f"Imported {pack!r}, with {count} segments." for pack, count in counts.items()))
-
-
-def _summary(pack: "Pack", seconds: float) -> str:
-    return (
-        f"{pack.name}: {pack.tokens:,} tokens in {len(pack.files):,} file{'s' * (len(pack.files) != 1)}, "
-        f"{pack.read_tokens:,} read now, {size(pack.bytes)} of pages, {seconds:.1f} s."
-    )

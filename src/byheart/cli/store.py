@@ -43,18 +43,21 @@ def prune(
     to: Annotated[str | None, typer.Option(help="Instead, evict down to this size, such as 2GB or 0.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Remove the pages of one-off prompts, orphan files, and whatever exceeds the quota."""
+    """Remove the pages of one-off prompts, what crashes left, and whatever exceeds the quota."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    from byheart.runtime.removal import remove_leftovers
 
     with open_home() as (store, _):
         try:
             limit = store.quota if to is None else TypeAdapter(ByteSize).validate_python(to)
         except ValidationError:
             raise InputError(f"--to cannot be {to!r}. Give a size such as 500MB or 2GB.") from None
-        before = store.usage()
+        before = store.file_sizes()
+        remove_leftovers(store)
         store.prune(limit, one_offs=to is None)
-        after = store.usage()
-    removed, freed = (max(before[field] - after[field], 0) for field in ("segments", "bytes"))
+        after = store.file_sizes()
+    gone, left = [before[name] for name in before.keys() - after.keys()], sum(after.values())
     if as_json:
-        return print_json({"removed": removed, "freed_bytes": freed, "bytes": after["bytes"]})
-    return say(f"Removed {removed} segments, {size(freed)}. The store holds {size(after['bytes'])}.")
+        return print_json({"removed": len(gone), "freed_bytes": sum(gone), "bytes": left})
+    return say(f"Removed {len(gone)} segments, {size(sum(gone))}. The store holds {size(left)}.")

@@ -41,13 +41,13 @@ class Label(BaseModel):
     checksums: dict[str, str]
 
 
-def write_archive(memory: Memory, folder: Path, target: Path) -> None:
+def write_archive(memory: Memory, folder: Path, target: Path, *, force: bool = False) -> None:
     """`folder` has the memory's files."""
     if not memory.checksums:
         raise InputError(f"The memory {memory.name!r} is empty, so there is nothing to export. Have it learn first.")
     label = {"format": FORMAT, "version": VERSION}
     label |= {key: getattr(memory, key) for key in ("name", "model", "weights", "tokens", "files")}
-    with replacing(target) as temporary:
+    with replacing(target, overwrite=force) as temporary:
         if memory.kind == TTT:
             with (folder / STATES).open("rb") as source:
                 header, data = _header(source), source.read()

@@ -19,7 +19,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from byheart.errors import NotFoundError, StoreError
-from byheart.files import file_stem, private_folder, replacing
+from byheart.files import TEMPORARY_SUFFIX, file_stem, private_folder, replacing
 from byheart.memories.memory import DamagedMemoryError, Memory, checksum, decode, encode
 from byheart.models.digests import settled_stamp, stamp
 
@@ -107,6 +107,19 @@ class Memories:
                 f"Cannot change the memory {name!r}: {error}. Free some space or check the permissions."
             ) from error
 
+    def sweep(self) -> None:
+        """Delete what killed removals and resets left. A memory that is being changed is passed over."""
+        from filelock import FileLock, Timeout
+
+        for place in self._root.glob("*/"):
+            with suppress(Timeout, StoreError), FileLock(f"{place}.lock", mode=0o600, blocking=False):
+                memory = decode((place / MANIFEST).read_bytes(), place.name) if (place / MANIFEST).exists() else None
+                # One that has learned something keeps its former revision on purpose.
+                revisions = [] if memory and memory.checksums else list(place.glob("r*-*"))
+                for path in [*revisions, place / "draft", *place.glob(f"*{TEMPORARY_SUFFIX}")]:
+                    if not memory or path.name != memory.folder:
+                        _delete(path)
+
     def _place(self, name: str) -> Path:
         return self._root / file_stem(name)
 
@@ -176,6 +189,8 @@ class Change:
         """Of a first `learn` that was interrupted, this removes the checkpoints."""
         if not self._place.exists():
             raise self._memories.unknown(self._name)
+        for work in self._place.glob("work-*"):  # without a manifest, these would pass for a first `learn`'s
+            shutil.rmtree(work)
         (self._place / MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(self._place)
 

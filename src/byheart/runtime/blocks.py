@@ -29,7 +29,18 @@ class Block:
 
 
 def pack_tag(name: str, namespace: str = "") -> str:
-    return f"pack/{file_stem(name, namespace)}/"
+    return stem_tag(file_stem(name, namespace))
+
+
+def stem_tag(stem: str) -> str:
+    """The tag of the pack whose file has this stem."""
+    return f"pack/{stem}/"
+
+
+def pack_tags(pack: PackFile) -> set[str]:
+    """Those of this version: the pack's own, its whole text's and each passage's."""
+    owner = pack_tag(pack.name, pack.namespace)
+    return {owner + digest for digest in ("", pack.digest, *pack.passage_digests)}
 
 
 def imported_tag(owner: str) -> str:

@@ -2,14 +2,28 @@
 
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from byheart.errors import InputError, StoreError
-from byheart.packs import Archive, Library, PackFile, Skipped, export_archive, open_archive, triple_library
+from byheart.packs import (
+    Archive,
+    Changes,
+    Document,
+    Library,
+    PackFile,
+    Skipped,
+    export_archive,
+    open_archive,
+    triple_library,
+)
+from byheart.packs.manifest import Manifest
+from byheart.packs.revising import Revision
 from byheart.runtime.blocks import imported_tag, pack_tag
-from byheart.runtime.packing import Report, pack_digests, save_pack
+from byheart.runtime.pack_change import PackChange, Report
+from byheart.runtime.removal import drop_imported
 from byheart.runtime.shelf import as_imported
 from byheart.store import DamagedError, Origin, Segment, Store, Tags, segments
 
@@ -17,32 +31,43 @@ MAX_SEGMENT_BYTES = 1 << 30  # each is checked in memory
 _BLOB_NAME = re.compile(r"([0-9a-f]{64}) \d+ (.{1,400})")  # the block's digest, a serial number, the model
 
 
-def export_pack(store: Store, pack: PackFile, target: Path, *, with_segments: bool) -> int:
+def export_pack(store: Store, pack: PackFile, target: Path, *, with_segments: bool, force: bool = False) -> int:
     """Write an archive, and return how many segments are in it. Snapshots stay: llama.cpp trusts their content."""
     owner = pack_tag(pack.name, pack.namespace)
-    digests = {owner + digest: digest for digest in pack_digests(pack)} if with_segments else {}
+    digests = {owner + digest: digest for digest in _digests(pack)} if with_segments else {}
     blobs = [
         (f"{digests[held.tag]} {number} {Path(held.model).name}", store.path(held.segment))
         for number, held in enumerate(store.held_by(owner))
         if held.kind == "pages" and held.tag in digests and _is_sound(store, held.segment)
     ]
-    export_archive(pack, target, blobs)
+    export_archive(pack, target, blobs, force=force)
     return len(blobs)
 
 
 def import_packs(
-    store: Store, library: Library, source: Path, name: str | None, *, replace: bool, report: Report | None = None
+    store: Store,
+    library: Library,
+    source: Path,
+    name: str | None,
+    *,
+    replace: bool,
+    trust_pages: bool = False,
+    report: Report | None = None,
 ) -> tuple[dict[str, int], list[str]]:
     """Save an archive's pack, or triple packs. Returns each one's count of segments, and what was left out."""
     if source.is_dir() or source.suffix.lower() == ".json":
         return _import_triples(store, library, source, name, replace, report)
     with open_archive(source) as archive:
         name = name or archive.name
-        _refuse_existing(library, name, replace)
-        pack = save_pack(store, library, name, archive.documents, description=archive.description, report=report)
-        owner, digests, started = pack_tag(name, library.namespace), pack_digests(pack), time.time()
+        pack = _save(store, library, name, archive.documents, archive.description, replace, report)
+        if archive.blobs and not trust_pages:
+            return {name: 0}, [
+                "The archive's pages were left out, since nothing shows that they say what its text says. "
+                "If you trust its sender, import it again with --trust-pages --replace."
+            ]
+        owner, digests, started = pack_tag(name, library.namespace), _digests(pack), time.time()
         count, faults = 0, []
-        for blob in archive.blobs:
+        for blob in archive.blobs if pack.is_current() else ():  # or else it has been removed already
             try:
                 segment, model = _unpack(archive, blob, digests)
                 # Nobody can check that pages are what their text would give, so only this pack looks for these.
@@ -65,12 +90,36 @@ def _import_triples(
     for own_name in packs:
         _refuse_existing(library, own_name, replace)
     for own_name, pack in packs.items():
-        save_pack(store, library, own_name, pack.documents, description=pack.description, report=report)
+        _save(store, library, own_name, pack.documents, pack.description, replace, report)
     return dict.fromkeys(packs, 0), [f"Skipped {item.file}: {item.reason}" for item in skipped]
 
 
+def _save(
+    store: Store,
+    library: Library,
+    name: str,
+    documents: Sequence[Document],
+    description: str,
+    replace: bool,
+    report: Report | None,
+) -> PackFile:
+    def plan(_: PackFile | None) -> Revision:
+        _refuse_existing(library, name, replace)
+        return Revision(list(documents), Manifest(), description, Changes())
+
+    change = PackChange(store, library, name, plan, afresh=True, report=report)
+    pack = change.commit()
+    drop_imported(store, change.owner)
+    return pack
+
+
+def _digests(pack: PackFile) -> set[str]:
+    """Those of its blocks: the whole text, and each passage."""
+    return {pack.digest, *pack.passage_digests}
+
+
 def _refuse_existing(library: Library, name: str, replace: bool) -> None:
-    if not replace and name in library.names():
+    if not replace and name in library:
         raise InputError(f"There is a pack named {name!r} already. Use --name for another, or --replace.")
 
 

@@ -9,7 +9,9 @@ from typing import Any, Self, TypedDict
 
 from byheart.errors import InputError
 from byheart.memories import Memory
-from byheart.packs import Document, Library, PackFile, Skipped, read_paths
+from byheart.packs import Document, Library, PackFile, Skipped, Update, read_paths
+from byheart.packs.revising import UNNAMED
+from byheart.runtime.pack_change import PackChange
 from byheart.runtime.packing import Estimate, Pack, Report, make_pack, open_packs, warm_packs
 from byheart.runtime.pool import AnyRunner, Pool
 from byheart.runtime.request import Message, Request, Sampling
@@ -104,6 +106,7 @@ class Host:
         messages: list[Message] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         if system := given.pop("system", None):
             messages.insert(0, {"role": "system", "content": system})
+        began = time.time()
         packs, candidates = open_packs([self.library], [_name(pack) for pack in _listed(given.pop("packs", ()))])
         documents, skipped = open_documents(given.pop("files", ()), given.pop("texts", ()))
         sampling = {option.name: given.pop(option.name) for option in fields(Sampling) if option.name in given}
@@ -114,23 +117,18 @@ class Host:
             sampling=Sampling(**sampling),
             stop=_listed(given.pop("stop", ())),
             notes=[f"Skipped {item.file}: {item.reason}" for item in skipped],
+            began=began,
             **{"max_tokens": DEFAULT_MAX_TOKENS, **given},
         )
 
-    def read(
-        self, name: str, paths: Paths, texts: Texts, description: str, role: str | None, report: Report | None
-    ) -> Pack:
+    def read(self, name: str, update: Update, role: str | None, report: Report | None) -> Pack:
         """Make or update a pack, with the role's model and adapter."""
-        choice = self.reading_role(role)
-        documents, skipped = open_documents(paths, texts, report)
-        if not documents:
-            raise InputError("A pack needs some text. Give it paths or texts.")
+        choice, check = self.reading_role(role), self.pool.require_open
+        check()
+        change = PackChange.of(self.store, self.library, name, update, report=self.until_closed(report), check=check)
         adapter = self.roles.adapter(choice, download=True)
         with self.runner(choice) as runner:
-            pack = make_pack(
-                runner, self.library, name, documents, description=description, adapter=adapter, report=report
-            )
-        return replace(pack, skipped=skipped)
+            return make_pack(runner, change, adapter)
 
     def warm(
         self,
@@ -141,10 +139,21 @@ class Host:
     ) -> Iterator[Pack]:
         """Read what the store lacks of each pack, with the role's model and adapter."""
         choice = self.reading_role(role)
-        files = [self.library.open(_name(pack)) for pack in packs]
-        adapter = self.roles.adapter(choice, download=True)
+        names = [self.library.open(_name(pack)).name for pack in packs]  # a wrong one is refused before any loading
+        adapter, check = self.roles.adapter(choice, download=True), self.pool.require_open
         with self.runner(choice) as runner:
-            yield from warm_packs(runner, files, adapter=adapter, announce=announce, report=report)
+            files, report = list(map(self.library.open, names)), self.until_closed(report)
+            yield from warm_packs(runner, files, adapter=adapter, announce=announce, report=report, check=check)
+
+    def until_closed(self, report: Report | None) -> Report:
+        """`report`, which also ends the work that calls it once the host is closed."""
+
+        def checked(stage: str, done: int, total: int) -> None:
+            if report:
+                report(stage, done, total)
+            self.pool.require_open()
+
+        return checked
 
     def reading_role(self, asked: str | None) -> Choice:
         """Reading has no question to route, so "auto" is the default role."""
@@ -160,6 +169,14 @@ def _listed(value: Any) -> list[Any]:
 
 def _name(named: Pack | Memory | str) -> str:
     return named if isinstance(named, str) else named.name
+
+
+def pack_update(paths: Paths, texts: Texts, description: str, replace: bool) -> Update:
+    if isinstance(texts, Mapping):
+        named = [Document.from_text(name, text) for name, text in texts.items()]
+        return Update(_listed(paths), named=named, description=description, replace=replace)
+    unnamed = [Document.from_text(UNNAMED, text) for text in _listed(texts)]
+    return Update(_listed(paths), unnamed=unnamed, description=description, replace=replace)
 
 
 def open_documents(paths: Paths, texts: Texts, report: Report | None = None) -> tuple[list[Document], list[Skipped]]:

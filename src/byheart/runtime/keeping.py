@@ -1,6 +1,7 @@
 """Changing memories, and keeping the store in step with them."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from byheart.models.header import read_model
 from byheart.models.names import PRESETS, split_weights
 from byheart.runtime.host import Host
 from byheart.runtime.recall import weights
+from byheart.runtime.removal import purging
 from byheart.settings import Settings
-from byheart.store.traces import Traces
 
 
 def empty_memory(host: Host, name: str, model: str, *, download: bool = True) -> Memory:
@@ -35,10 +36,12 @@ def on_model(host: Host, model: str) -> Settings:
 
 def commit(host: Host, change: Change, memory: Memory, *, keep_former: bool = False) -> Memory:
     """Make the draft the memory's next revision, and remove the pages that were read under any other."""
-    memory, owner = change.commit(memory, keep_former=keep_former), memory_tag(memory.name)
-    host.store.release(owner, keep={owner + memory.digest})
-    if not keep_former:
-        Traces(host.settings.home).forget(owner)  # their answers may quote what it no longer knows
+    owner = memory_tag(memory.name)
+    # Unless it only learns more, its traces may quote what it no longer knows.
+    with nullcontext() if keep_former else purging(host.store, owner):
+        memory = change.commit(memory, keep_former=keep_former)
+    if keep_former:
+        host.store.release(owner, keep={owner + memory.digest})
     return memory
 
 
@@ -51,12 +54,8 @@ def convert(folder: Path, target: Path, name: str, settings: Settings) -> None:
 
 def remove_memory(host: Host, name: str) -> None:
     """Remove a memory and all that was derived from it."""
-    with host.memories.changing(name, host.progress) as change:
-        try:
-            change.remove()
-        finally:  # so that a removal that was cut short can be run again
-            host.store.release(memory_tag(name))
-            Traces(host.settings.home).forget(memory_tag(name))
+    with host.memories.changing(name, host.progress) as change, purging(host.store, memory_tag(name)):
+        change.remove()
 
 
 def reset_memory(host: Host, name: str) -> Memory:

@@ -27,9 +27,9 @@ from byheart.runtime.recall import require_own_weights
 _PLAIN = ("peft_type", "task_type", "r", "lora_alpha", "use_rslora", "target_modules", "layers_to_transform")
 
 
-def export_memory(host: Host, name: str, target: Path) -> None:
+def export_memory(host: Host, name: str, target: Path, *, force: bool = False) -> None:
     memory = host.memories.open(name)
-    write_archive(memory, host.memories.folder(memory), target)
+    write_archive(memory, host.memories.folder(memory), target, force=force)
 
 
 def import_memory(host: Host, source: Path, name: str | None = None, *, replacing: bool = False) -> Memory:

@@ -2,27 +2,32 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from byheart.engines.base import Adapter
-from byheart.errors import InputError, NotFoundError, StoreError
+from byheart.errors import InputError, ModelError, StoreError
+from byheart.files import locked
 from byheart.packs import Document, Library, PackFile, Skipped
+from byheart.packs.building import Check
+from byheart.packs.revising import Revision, find_files, forget
 from byheart.runtime.answer import Event, Progress
-from byheart.runtime.blocks import Block, imported_tag, pack_tag
+from byheart.runtime.blocks import Block, pack_tag
 from byheart.runtime.ollama_prompt import estimate
+from byheart.runtime.pack_change import AUTO as AUTO
+from byheart.runtime.pack_change import PackChange
+from byheart.runtime.pack_change import Report as Report
 from byheart.runtime.pool import AnyRunner, local
 from byheart.runtime.prompt import Part
+from byheart.runtime.removal import drop_imported, purging
 from byheart.runtime.room import reserve_room
 from byheart.runtime.runner import Runner
 from byheart.store import Store
-from byheart.store.traces import Traces
 
-Report = Callable[[str, int, int], None]  # a stage ("opening", "indexing" or "reading"), what is done, and its total
 Spread = Callable[[Sequence[Part]], Iterable[Progress]]  # has other machines read one pack's passages into the store
 TIMED_TOKENS = 256
 TIMED_SECONDS = 10  # of many machines, whose first passages come back in a burst
-AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,14 @@ class Pack:
     read_tokens: int  # those that were read just now
     bytes: int  # of its segments, for every model
     whole: bool  # whether it fits the window; otherwise questions get its passages
+    # What a `read` did to its files, as in `Changes`.
     skipped: list[Skipped] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -47,63 +59,47 @@ class Estimate:
     seconds: float
 
 
-def make_pack(
-    runner: AnyRunner,
-    library: Library,
-    name: str,
-    documents: Sequence[Document],
-    *,
-    description: str = "",
-    adapter: Adapter | None = None,
-    report: Report | None = None,
-) -> Pack:
-    """Create or replace a pack. One that fits the window is read now, and a larger one only indexed."""
+def make_pack(runner: AnyRunner, change: PackChange, adapter: Adapter | None = None) -> Pack:
+    """Carry out a change. A pack that fits the window is read now, and a larger one only indexed."""
     _require_store(runner)
-
-    def save() -> PackFile:
-        return save_pack(runner.store, library, name, documents, description=description, report=report)
-
-    if not isinstance(runner, Runner):  # Ollama is sent the text with each question, so there is nothing to read
-        pack = save()
-        size = sum(held.bytes for held in runner.store.held_by(pack_tag(name, library.namespace)))
+    if isinstance(runner, Runner):
+        made = _commit_and_read(runner, change, adapter)
+    else:  # Ollama is sent the text with each question, so there is nothing to read
+        pack = change.commit()
+        size = sum(held.bytes for held in runner.store.held_by(change.owner))
         tokens = estimate(pack.text())
-        return Pack(name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.prompter.fits(pack))
-    draft = PackFile.temporary(documents)
-    whole = runner.prompter.fits(draft)
-    owner = pack_tag(name, library.namespace)
-    parts = [runner.prompter.part(Block(draft.text(), True, draft.digest, owner, library.namespace))] if whole else []
-    # An old version serves until the new one is read. A new pack is saved first, so that no text is lost.
-    new = None if name in library.names() else save()
-    runner.store.release(imported_tag(owner))  # what is read here owes nothing to an archive
-    reserve_room(runner, parts, adapter)
-    progress = _follow(_read(runner, parts, adapter), report)
-    pack = new or save()
-    return _summary(runner, pack, parts or _passages(runner, pack), progress)
+        made = Pack(pack.name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.prompter.fits(pack))
+    return replace(made, **vars(change.revision.changes))
 
 
-def save_pack(
-    store: Store,
-    library: Library,
-    name: str,
-    documents: Sequence[Document],
-    *,
-    description: str = "",
-    report: Report | None = None,
-) -> PackFile:
-    """Save a pack's text and index, and remove the pages of any text that it no longer has."""
-    if name == AUTO:
-        raise InputError(f"A pack cannot be named {AUTO!r}, which asks byheart to pick packs. Use another name.")
-    progress = (lambda done, total: report("indexing", done, total)) if report else None
-    pack = library.save(name, documents, description=description, progress=progress)
-    owner = pack_tag(name, library.namespace)
-    store.release(owner, keep={owner, *(owner + digest for digest in pack_digests(pack))})
-    Traces(store.folder.parent).forget(owner)
-    return pack
+def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None) -> Pack:
+    """An old version serves until the new one is read. A new pack is saved first, so that no text is lost."""
+    readings: dict[str, tuple[list[Part], Progress]] = {}  # by the digest of the text
 
+    def read(pack: PackFile) -> None:
+        parts = [runner.prompter.part(Block.of(pack))] if runner.prompter.fits(pack) else []
+        reserve_room(runner, parts, adapter)
+        readings[pack.digest] = parts, _follow(_read(runner, parts, adapter, change.began), change.report)
 
-def pack_digests(pack: PackFile) -> set[str]:
-    """Those of its blocks: the whole text, and each passage."""
-    return {pack.digest, *(passage.digest for passage in pack.passages())}
+    def read_draft(draft: PackFile) -> None:
+        with suppress(StoreError):  # the text is saved all the same, and the second try raises it
+            read(draft)
+
+    drop_imported(runner.store, change.owner)  # what is read here owes nothing to an archive
+    base = change.base
+    noted = runner.store.readings(change.owner + base.digest) if base else []
+    counted = next((tokens for model, tokens, whole in noted if model == runner.name and not whole), 0)
+    pack = change.commit(read_draft)
+    if pack.digest not in readings:
+        read(pack)
+    parts, progress = readings[pack.digest]
+    if parts:
+        return _summary(runner, pack, parts, _tokens(parts), progress)
+    # Only the passages that came or went are tokenized.
+    old, new = set(base.passage_digests if base and counted else ()), set(pack.passage_digests)
+    tokens = counted + _tokens(_passages(runner, pack, new - old, change.check))
+    tokens -= _tokens(_passages(runner, base, old - new, change.check)) if base else 0
+    return _summary(runner, pack, [], tokens, progress)
 
 
 def warm_packs(
@@ -114,11 +110,13 @@ def warm_packs(
     announce: Callable[[Estimate], None] | None = None,
     report: Report | None = None,
     spread: Spread | None = None,
+    check: Check | None = None,
 ) -> Iterator[Pack]:
     """Read what the store lacks of each pack. `announce` is told the whole cost once a first part has been timed."""
     runner = local(runner, "Reading ahead")
     _require_store(runner)
-    plans = [(pack, _blocks(runner, pack)) for pack in packs]
+    began = time.time()
+    plans = [(pack, _blocks(runner, pack, check)) for pack in packs]
     tokens, size = reserve_room(runner, [part for _, parts in plans for part in parts], adapter)
     started, earlier, untimed = time.perf_counter(), 0, 0
 
@@ -133,21 +131,50 @@ def warm_packs(
             announce = None
 
     for pack, parts in plans:
+        if not pack.is_current():  # its text may have been removed, and must then not be stored
+            raise StoreError(f"The pack {pack.name!r} has just been changed or removed. Run this again.")
         apart = any(part.block and not part.block.whole for part in parts)
-        events = spread(parts) if spread and apart else _read(runner, parts, adapter)
-        summary = _summary(runner, pack, parts, _follow(events, report, watch))
+        events = spread(parts) if spread and apart else _read(runner, parts, adapter, began)
+        summary = _summary(runner, pack, parts, _tokens(parts), _follow(events, report, watch))
         earlier += summary.read_tokens
         yield summary
 
 
 def remove_pack(store: Store, library: Library, name: str) -> None:
     """Remove a pack and all that was derived from it."""
-    owner = pack_tag(name, library.namespace)
-    try:
-        store.release(owner)
-        Traces(store.folder.parent).forget(owner)  # they may quote it
-    finally:
-        library.remove(name)
+    existed = name in library
+    with library.locked(), purging(store, pack_tag(name, library.namespace)):
+        library.delete(name)  # an interrupted save or removal may have left something of one that does not exist
+    if not existed:
+        raise library.unknown(name)
+
+
+def forget_files(store: Store, library: Library, name: str, files: Sequence[str], *, by_path: bool) -> list[str]:
+    """Remove files from a pack, with all that was derived from them. Returns their names."""
+
+    def plan(base: PackFile | None) -> Revision:
+        if not base:
+            raise library.unknown(name)
+        return forget(base, files, by_path=by_path)
+
+    change = PackChange(store, library, name, plan)
+    change.commit()
+    return change.revision.changes.dropped
+
+
+def pack_text(pack: PackFile, files: Sequence[str], *, by_path: bool) -> str:
+    """The stored text of `files`, or of all. Where there are several, each comes under its name."""
+    return PackFile.temporary(_documents(pack, files, by_path)).text().removesuffix("\n")
+
+
+def pack_documents(pack: PackFile, files: Sequence[str], *, by_path: bool) -> list[dict[str, str]]:
+    """The same, file by file."""
+    return [{"file": document.file, "text": document.text} for document in _documents(pack, files, by_path)]
+
+
+def _documents(pack: PackFile, files: Sequence[str], by_path: bool) -> list[Document]:
+    only = {name for file in files for name in find_files(pack, file, by_path=by_path)}
+    return list(pack.documents(only or None))
 
 
 def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
@@ -176,16 +203,19 @@ def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
     }
 
 
+def show_pack(store: Store, pack: PackFile) -> dict[str, Any]:
+    """Its description with the paths that it is refreshed from, which are not for a server's callers."""
+    return describe_pack(store, pack) | {"paths": pack.manifest.roots, "forgotten": pack.manifest.forgotten}
+
+
 def open_packs(libraries: Sequence[Library], names: Sequence[str]) -> tuple[list[PackFile], list[PackFile]]:
     """The named packs, each from the first library that has it, and the candidates if one name is "auto"."""
 
     def find(name: str) -> PackFile:
-        for library in libraries[:-1]:
-            try:
-                return library.open(name)
-            except NotFoundError:
-                continue
-        return libraries[-1].open(name)
+        for library in libraries:
+            if pack := library.find(name):
+                return pack
+        raise libraries[-1].unknown(name)
 
     everything = {name for library in libraries for name in library.names()} if AUTO in names else set()
     return [find(name) for name in names if name != AUTO], [find(name) for name in sorted(everything)]
@@ -196,7 +226,7 @@ def _require_store(runner: AnyRunner) -> None:
         raise StoreError("A pack cannot be read while the store is off. Turn it on, or attach the files instead.")
 
 
-def _blocks(runner: Runner, pack: PackFile) -> list[Part]:
+def _blocks(runner: Runner, pack: PackFile, check: Check | None) -> list[Part]:
     if runner.prompter.fits(pack):
         return [runner.prompter.part(Block.of(pack))]
     if not runner.prompter.movable:
@@ -204,16 +234,25 @@ def _blocks(runner: Runner, pack: PackFile) -> list[Part]:
             f"This model's pages cannot be moved, so the passages of {pack.name!r} cannot be read ahead. "
             "Just ask: they are read with each question."
         )
-    return _passages(runner, pack)
+    return _passages(runner, pack, set(pack.passage_digests), check)
 
 
-def _passages(runner: Runner, pack: PackFile) -> list[Part]:
-    blocks = {passage.digest: Block.of(pack, passage) for passage in pack.passages()}
-    return [runner.prompter.part(block) for block in blocks.values()]
+def _passages(runner: Runner, pack: PackFile, digests: set[str], check: Check | None) -> list[Part]:
+    """Those that have one of `digests`, each text once."""
+    parts = []
+    for number in {digest: n for n, digest in enumerate(pack.passage_digests) if digest in digests}.values():
+        if check:
+            check()
+        parts.append(runner.prompter.part(Block.of(pack, pack.passage(number))))
+    return parts
 
 
-def _read(runner: Runner, parts: Sequence[Part], adapter: Adapter | None) -> Iterable[Event]:
-    return runner.submit_blocks(parts, adapter) if parts else ()
+def _tokens(parts: Sequence[Part]) -> int:
+    return sum(len(part.tokens) for part in parts)
+
+
+def _read(runner: Runner, parts: Sequence[Part], adapter: Adapter | None, began: float) -> Iterable[Event]:
+    return runner.submit_blocks(parts, adapter, began) if parts else ()
 
 
 def _follow(
@@ -228,16 +267,17 @@ def _follow(
         if report:
             report("reading", min(progress.done, progress.total), progress.total)
     if progress.done < progress.total:
-        raise StoreError("The model was closed in mid-read. What was read is kept: run it again to go on.")
+        raise ModelError("The model was closed in mid-read. What was read is kept: run it again to go on.")
     return progress
 
 
-def _summary(runner: Runner, pack: PackFile, parts: Sequence[Part], progress: Progress) -> Pack:
+def _summary(runner: Runner, pack: PackFile, parts: Sequence[Part], tokens: int, progress: Progress) -> Pack:
     owner = pack_tag(pack.name, pack.namespace)
-    tokens = sum(len(part.tokens) for part in parts)
     whole = any(part.block and part.block.whole for part in parts)
-    if whole:
-        runner.prompter.keep_tokens(pack, parts[0])
+    if whole and pack.path:
+        with suppress(StoreError), locked(pack.path.parent):
+            if pack.is_current():
+                runner.prompter.keep_tokens(pack, parts[0])
     runner.store.note_reading(owner + pack.digest, runner.name, tokens, whole)
     size = sum(held.bytes for held in runner.store.held_by(owner))
     read = progress.done - progress.cached

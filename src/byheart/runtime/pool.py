@@ -35,6 +35,7 @@ _LOADING = (
     "together",
 )
 _WAIT_SECONDS = 30
+_CLOSING_SECONDS = 3
 
 AnyRunner = Runner | OllamaRunner
 
@@ -62,6 +63,11 @@ class _Entry:
     @property
     def idle(self) -> bool:
         return not self.leases and not (self.runner and any(self.runner.scheduler.load))
+
+    def close_if_unused(self) -> None:
+        if self.runner and not self.leases:
+            runner, self.runner = self.runner, None
+            runner.close()
 
 
 def weigh(settings: Settings, *, download: bool, progress: Callable[[str], None] | None = None) -> int:
@@ -100,7 +106,7 @@ class Pool:
 
     def loaded(self) -> list[tuple[AnyRunner, int]]:
         """Each loaded model, with the size of its weights. It takes no lock, so it never waits for an unloading."""
-        return [(entry.runner, entry.bytes) for entry in self._entries.copy().values() if entry.runner]
+        return [(runner, entry.bytes) for entry in self._entries.copy().values() if (runner := entry.runner)]
 
     @contextmanager
     def lease(self, settings: Settings) -> Iterator[AnyRunner]:
@@ -108,6 +114,7 @@ class Pool:
         entry = self._reserve(settings)
         try:
             with entry.loading:
+                self.require_open()
                 runner = entry.runner = entry.runner or self._open(settings)
             yield runner
         finally:
@@ -115,7 +122,13 @@ class Pool:
                 entry.leases -= 1
                 if not (entry.runner or entry.leases or self._closed):
                     self._drop(_key(settings))  # it failed to load, and must not take up the budget
+                if self._closed:
+                    entry.close_if_unused()
                 self._changed.notify_all()
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise ModelError("The model has been closed. Load it again.")
 
     def unload(self, settings: Settings) -> None:
         """Free a model now, unless it is in use."""
@@ -130,13 +143,13 @@ class Pool:
             entries, self._entries = list(self._entries.values()), {}
         for entry in entries:
             with entry.loading:
-                if entry.runner:
-                    entry.runner.scheduler.close()
-        with self._changed:  # whoever holds a lease may still be tokenizing, which needs the weights
-            self._changed.wait_for(lambda: not any(entry.leases for entry in entries), _WAIT_SECONDS)
-        for entry in entries:
-            if entry.runner:
-                entry.runner.close()
+                if runner := entry.runner:
+                    runner.scheduler.close()
+        # Whoever holds a lease may still be tokenizing, which needs the weights. If it takes long, it frees them.
+        with self._changed:
+            self._changed.wait_for(lambda: not any(entry.leases for entry in entries), _CLOSING_SECONDS)
+            for entry in entries:
+                entry.close_if_unused()
 
     def _open(self, settings: Settings) -> AnyRunner:
         limit = self._queue_limit
@@ -153,8 +166,7 @@ class Pool:
             size = weigh(settings, download=self._download, progress=self._progress)
         with self._changed:
             for _ in range(_WAIT_SECONDS * 10):  # jobs end without telling us
-                if self._closed:
-                    raise ModelError("The model has been closed. Load it again.")
+                self.require_open()
                 if key in self._entries or self._make_room(size):
                     entry = self._entries[key] = self._entries.pop(key, _Entry(size))
                     entry.leases += 1

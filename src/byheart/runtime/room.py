@@ -30,8 +30,10 @@ def reserve_room(runner: Runner, parts: Sequence[Part], adapter: Adapter | None)
     size = sheet * len(missing)
     if state:
         size += state * sum(_states(runner, part) for part in parts if runner.unread([part], adapter))
+    taken = store.held_by_others(next((part.block.namespace for part in parts if part.block), ""))
+    quota = "the quota has room for" if taken else "the quota is"
     for need, room, cause, remedy in (
-        (everything, store.quota, "the quota is", "Raise `quota`"),
+        (everything, max(store.quota - taken, 0), quota, "Raise `quota`"),
         (size, max(store.disk_room(), 0), "the disk has room for", "Free some space"),
     ):
         if need > room:

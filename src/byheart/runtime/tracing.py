@@ -1,14 +1,15 @@
 """Making and keeping a trace of each request, whether it is answered or fails."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
 from byheart.engines.base import Adapter, Engine, PagedEngine
 from byheart.errors import InputError, StoreError
 from byheart.packs import PackFile
+from byheart.packs.freshness import outdated_notes
 from byheart.pages import PageFormat
 from byheart.runtime.answer import Answer, Timings, Usage
 from byheart.runtime.blocks import chat_tag, pack_tag
@@ -16,6 +17,7 @@ from byheart.runtime.prompt import Prompt
 from byheart.runtime.reader import Reader
 from byheart.runtime.request import Request
 from byheart.settings import Settings
+from byheart.store import Store, Tags
 from byheart.store.traces import Traces
 
 TEXT_KEPT = 4000  # characters of a question and of its answer, in a trace that keeps text
@@ -41,7 +43,7 @@ def describe_answer(
         **way,
         "settings": {**asdict(request.sampling), "max_tokens": request.max_tokens, **way["settings"]},
         "packs": [{"name": pack.name, "attached": "whole" if whole else "passages"} for pack, whole in packs.items()],
-        "notes": [*request.notes, *way["notes"], *unmatched],
+        "notes": [*request.notes, *way["notes"], *outdated_notes(packs), *unmatched],
         "steps_ms": {step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)},
     }
 
@@ -70,14 +72,22 @@ def describe_adapter(adapter: Adapter | None) -> dict[str, Any] | None:
 def keep_answer(settings: Settings, request: Request, packs: Iterable[PackFile], answer: Answer) -> None:
     trace = {**answer.trace, "usage": asdict(answer.usage), "timings": asdict(answer.timings)}
     trace["finish_reason"] = answer.finish_reason
-    owners = []
-    if settings.trace_text:
-        trace["question"], trace["answer"] = request.messages[-1]["content"][:TEXT_KEPT], answer.text[:TEXT_KEPT]
-        owners = [pack_tag(pack.name, pack.namespace) for pack in packs if pack.name]
-        owners += [request.adapter.owner] if request.adapter and request.adapter.owner else []
-        owners += [chat_tag(request.chat)] if request.chat else []
-    if request.store:
-        _keep(settings, request.namespace, trace, owners)
+    if not (request.store and settings.store and settings.traces):
+        return
+    if not settings.trace_text:
+        _keep(settings, request.namespace, trace)
+        return
+    text = {"question": request.messages[-1]["content"][:TEXT_KEPT], "answer": answer.text[:TEXT_KEPT]}
+    owners = {pack_tag(pack.name, pack.namespace): pack.digest for pack in packs if pack.name}  # with their versions
+    owners |= {request.adapter.owner: request.adapter.digest} if request.adapter and request.adapter.owner else {}
+    owners |= {chat_tag(request.chat): ""} if request.chat else {}
+    quoted, traces = Tags(sources=frozenset(owner + digest for owner, digest in owners.items())), Traces(settings.home)
+    # Under the lock, a removal either is seen here, or comes when the trace is there to be removed.
+    with suppress(StoreError, OSError), traces.locked(), closing(Store(settings.home, settings.quota)) as store:
+        if store.released_since(quoted, request.began):
+            traces.record(request.namespace, trace, settings.traces)
+        else:
+            traces.record(request.namespace, trace | text, settings.traces, owners)
 
 
 @contextmanager
@@ -117,7 +127,7 @@ def _why_reuse_stopped(prompt: Prompt, at: int | None, size: int) -> str:
     return f"at token {at}: no stored prompt has the next page, for these weights, adapter and page format"
 
 
-def _keep(settings: Settings, namespace: str, trace: Mapping[str, Any], owners: Collection[str] = ()) -> None:
+def _keep(settings: Settings, namespace: str, trace: Mapping[str, Any]) -> None:
     if settings.store and settings.traces:
         with suppress(StoreError, OSError):
-            Traces(settings.home).record(namespace, trace, settings.traces, owners)
+            Traces(settings.home).record(namespace, trace, settings.traces)

@@ -1,21 +1,24 @@
-"""Listing, uploading and deleting packs, and opening their passages."""
+"""Listing, uploading and deleting packs and their files, and opening their text and passages."""
 
 import asyncio
 import dataclasses
 import threading
 from collections.abc import AsyncIterator, Sequence
 from pathlib import PureWindowsPath
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request as Http
 from starlette.responses import Response
 
-from byheart.errors import NotFoundError, StoreError
+from byheart.errors import NotFoundError, QuotaError, StoreError
 from byheart.files import file_stem
-from byheart.packs import Document, Skipped, read_bytes
+from byheart.packs import Document, PackFile, Skipped, Update, read_bytes
+from byheart.packs.building import Check
 from byheart.packs.documents import UnreadableError, check_pack_size
-from byheart.runtime.packing import AUTO, Report, describe_pack, make_pack, open_packs, remove_pack
+from byheart.runtime.pack_change import AUTO, PackChange, Report
+from byheart.runtime.packing import describe_pack, forget_files, make_pack, open_packs, pack_documents, remove_pack
 from byheart.server.answering import (
     BEAT_SECONDS,
     Mailbox,
@@ -39,13 +42,16 @@ def list_packs(http: Http) -> Response:
     caller, found = Caller.of(http), []
     for name in caller.pack_names():
         try:
-            [pack], _ = open_packs(caller.libraries, [name])
-            about = describe_pack(caller.service.store, pack)
+            found.append(_describe(caller, _open(caller, name)))
         except (NotFoundError, StoreError):  # removed since, or damaged: the others still serve
             continue
-        readings = [each | {"model": public_name(each["model"])} for each in about["models"]]
-        found.append(about | {"models": readings, "shared": pack.namespace != caller.namespace})
     return json_response({"object": "list", "data": found})
+
+
+@router.get("/v1/packs/{name:path}")
+def show_pack(http: Http, name: str) -> Response:
+    caller = Caller.of(http)
+    return json_response(_describe(caller, _open(caller, name)))
 
 
 @router.delete("/v1/packs/{name:path}")
@@ -56,11 +62,24 @@ def delete_pack(http: Http, name: str) -> Response:
     return json_response({"name": name, "deleted": True})
 
 
+# A pack's name may have slashes, so these take it as a parameter. Their files are names, and never paths.
+@router.get("/v1/documents")
+def documents(http: Http, pack: str, file: Annotated[list[str] | None, Query()] = None) -> Response:
+    found = pack_documents(_open(Caller.of(http), pack), file or [], by_path=False)
+    return json_response({"object": "list", "data": found})
+
+
+@router.delete("/v1/documents")
+def forget_documents(http: Http, pack: str, file: Annotated[list[str], Query()]) -> Response:
+    caller = Caller.of(http)
+    _refuse_shared(caller, pack)
+    dropped = forget_files(caller.service.store, caller.library, pack, file, by_path=False)
+    return json_response({"name": pack, "dropped": dropped})
+
+
 @router.get("/v1/passages")
 def passage(http: Http, pack: str, passage: int) -> Response:
-    if pack == AUTO:
-        raise wrong("pack", "give the name that the source has.")
-    [found], _ = open_packs(Caller.of(http).libraries, [pack])
+    found = _open(Caller.of(http), pack)
     if not 0 <= passage < found.passage_count:
         raise NotFoundError(f"The pack {pack!r} has no passage {passage}. It may have changed: ask again.")
     return json_response(dataclasses.asdict(found.passage(passage)))
@@ -72,15 +91,22 @@ async def create_pack(http: Http) -> Response:
     caller.service.indexers.check()
     form = await http.form(max_files=MOST_FILES)
     updates, gone = Mailbox[Json | Exception](), threading.Event()
+    keys = len(http.app.state.access.keys)
+    limit = caller.service.settings.quota // keys if keys else None
 
-    def report(stage: str, done: int, total: int) -> None:
+    def check() -> None:
         if gone.is_set() or caller.service.stopping:
             raise stopping()
+
+    def report(stage: str, done: int, total: int) -> None:
+        check()
         updates.put({"stage": stage, "done": done, "total": total})
 
     async def work() -> None:
         try:
-            updates.put({"pack": await caller.service.indexers.run(lambda: _make(caller, form, report))})
+            updates.put({"pack": await caller.service.indexers.run(lambda: _make(caller, form, limit, report, check))})
+        except QuotaError as error:
+            updates.put(Fault(413, str(error), code="quota_exceeded"))
         except Exception as error:
             updates.put(error)
         finally:
@@ -106,7 +132,7 @@ async def _frames(update: Json, updates: Mailbox[Json | Exception], namespace: s
     yield data_frame(update)
 
 
-def _make(caller: Caller, form: FormData, report: Report) -> Json:
+def _make(caller: Caller, form: FormData, limit: int | None, report: Report, check: Check) -> Json:
     name, given = _text(form, "name"), form.getlist("files")
     files = [file for file in given if isinstance(file, UploadFile)]
     if not name:
@@ -117,16 +143,30 @@ def _make(caller: Caller, form: FormData, report: Report) -> Json:
     _refuse_shared(caller, name)
     choice, settings = caller.service.names.choose(split_pack(_text(form, "model"))[0])
     adapter, description = caller.service.roles.adapter(choice), _text(form, "description")
-    documents, skipped = _documents(files, report)
+    if (replace := _text(form, "replace")) not in ("", "true", "false"):
+        raise wrong("replace", "Input should be true or false.")
+    uploads, skipped = _documents(files, report)
+    update = Update(named=uploads, skipped=skipped, description=description, replace=replace == "true")
+    change = PackChange.of(caller.service.store, caller.library, name, update, limit=limit, report=report, check=check)
     with caller.service.lease(settings) as runner:
-        pack = make_pack(
-            runner, caller.library, name, documents, description=description, adapter=adapter, report=report
-        )
-    return dataclasses.asdict(dataclasses.replace(pack, skipped=skipped))
+        return dataclasses.asdict(make_pack(runner, change, adapter))
+
+
+def _open(caller: Caller, name: str) -> PackFile:
+    if name == AUTO:
+        raise wrong("pack", "give the name of one pack.")
+    [pack], _ = open_packs(caller.libraries, [name])
+    return pack
+
+
+def _describe(caller: Caller, pack: PackFile) -> Json:
+    about = describe_pack(caller.service.store, pack)
+    readings = [each | {"model": public_name(each["model"])} for each in about["models"]]
+    return about | {"models": readings, "shared": pack.namespace != caller.namespace}
 
 
 def _refuse_shared(caller: Caller, name: str) -> None:
-    if name not in caller.library.names() and name in caller.service.shared.names():
+    if name not in caller.library and name in caller.service.shared:
         raise Fault(403, f"The pack {name!r} is shared, and only the operator can change it. Use another name.")
 
 
@@ -137,7 +177,7 @@ def _text(form: FormData, field: str) -> str:
 
 
 def _documents(files: Sequence[UploadFile], report: Report) -> tuple[list[Document], list[Skipped]]:
-    documents: dict[str, Document] = {}
+    documents: list[Document] = []
     skipped, characters = [], 0
     for done, file in enumerate(files):
         report("opening", done, len(files))
@@ -148,10 +188,9 @@ def _documents(files: Sequence[UploadFile], report: Report) -> tuple[list[Docume
         except UnreadableError as error:
             skipped.append(Skipped(error.file, error.reason))
             continue
-        label = document.file if document.file not in documents else f"{document.file} ({done + 1})"
-        documents[label] = dataclasses.replace(document, file=label)
+        documents.append(document)
         characters += len(document.text)
         check_pack_size(len(documents), characters)
     if not documents:
         raise UnreadableError(skipped[0].file, skipped[0].reason)
-    return list(documents.values()), skipped
+    return documents, skipped

@@ -1,4 +1,4 @@
-// Making a pack from the user's files.
+// Making a pack from the user's files, or adding them to one.
 
 import { events } from "./api.js";
 import { attempt, byId, element, progressBar } from "./dom.js";
@@ -46,7 +46,7 @@ function add(more) {
 }
 
 function labelButton() {
-  byId("make-pack").textContent = hasPack(byId("pack-name").value.trim()) ? "Replace pack" : "Make pack";
+  byId("make-pack").textContent = hasPack(byId("pack-name").value.trim()) ? "Add to pack" : "Make pack";
 }
 
 function clear() {
@@ -94,11 +94,12 @@ function showProgress({ stage, done, total }) {
   byId("upload-progress").replaceChildren(progressBar(label, done, total));
 }
 
-function showMade({ name, whole, tokens, passages, skipped }) {
+function showMade({ name, whole, tokens, passages, skipped, replaced }) {
   const outcome = whole
     ? `${name} is ready: all ${count(tokens, "token")} are read.`
     : `${name} is ready. It is larger than the window, so each question gets the best of its ` +
       `${count(passages, "passage")}.`;
   const reasons = skipped.map(({ file, reason }) => element("li", {}, `Skipped ${file}: ${reason}`));
-  byId("packs-status").replaceChildren(element("p", {}, outcome), element("ul", {}, reasons));
+  const replacements = replaced.map((file) => element("li", {}, `Replaced the earlier ${file}.`));
+  byId("packs-status").replaceChildren(element("p", {}, outcome), element("ul", {}, [...replacements, ...reasons]));
 }

@@ -1,0 +1,144 @@
+"""Packs that grow, as the command and the library show them, and files that commands must not overwrite."""
+
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import byheart
+from byheart.cli import reading
+from byheart.packs import Library
+from byheart.runtime import pool
+from byheart.runtime.prompt import Prompter
+from tests.packs.test_folders import make
+from tests.reuse.rig import manual, prose
+
+SHORT = ("--max-tokens", 1)
+
+
+@pytest.fixture
+def docs(tmp_path):
+    return make(tmp_path / "docs", {"a.md": "The otter is called Quill.", "b.md": "The heron is called Stilt."})
+
+
+def test_each_run_says_what_it_did(run, docs, notes):
+    assert "Added: a.md, b.md" in run("read", "hb", docs).out
+    assert "Added: notes.md\nKept, though not given: a.md, b.md" in run("read", "hb", notes).out
+    assert "No file was added" in run("read", "hb").out
+    assert run("packs", "show", "hb").out.endswith("\na.md\nb.md\nnotes.md\n")
+
+    make(docs, {"a.md": "", "b.md": "The heron has left."})
+    assert run("ask", "Who?", "-p", "hb", *SHORT).err.count("have changed on disk") == 1
+    assert "have changed on disk" in run("search", "heron", "-p", "hb").err
+    status, out, err = run("read", "hb")
+    assert status == 1 and "Changed: b.md" in out and "Kept the old text of what cannot be read now: a.md" in err
+    assert run("packs", "text", "hb", "a.md").out == "The otter is called Quill.\n"
+
+    assert run("packs", "forget", "hb", "docs/a.md", "--json").json["dropped"] == ["a.md"]
+    assert "on disk" not in run("ask", "Who?", "-p", "hb", *SHORT).err
+    assert run("packs", "text", "hb").out.startswith("File: b.md\n\nThe heron has left.\n\nFile: notes.md\n")
+    assert "Dropped: b.md" in run("read", "hb", notes, "--replace").out
+    assert "no pack named" in run("read", "other").err
+
+
+def test_piped_texts_and_strings_do_not_replace_each_other(run, model):
+    for text in (b"One", b"Two", b"One"):
+        files = run("read", "hb", "-", "--json", stdin=text).json["files"]
+    assert files == ["stdin", "stdin (2)"]
+    assert "empty" in run("read", "hb", "-").err
+    model.read("hb", texts="Three")
+    assert model.read("hb", texts=["Four", "Three"]).files == [*files, "text 1", "text 2"]
+
+
+def test_the_library_shows_prints_and_forgets(model, docs):
+    model.read("hb", docs, texts={"note": "Old"})
+    assert model.read("hb", texts={"note": "New"}).replaced == ["note"]
+    assert model.packs.text("hb", "note") == "New\n"
+    assert model.packs.forget("hb", docs / "a.md") == ["a.md"]
+    assert model.read("hb").files == model.packs.show("hb")["files"] == ["b.md", "note"]
+    model.packs.remove("hb")
+    with pytest.raises(byheart.NotFoundError):
+        model.packs.show("hb")
+
+
+def test_an_update_tokenizes_what_changed_and_counts_as_a_new_pack_does(model, monkeypatch):
+    texts, tokenized = {f"{number}.md": manual([number]) for number in range(30)}, []
+    assert not model.read("hb", texts=texts).whole
+    part = Prompter.part
+    monkeypatch.setattr(Prompter, "part", lambda self, block: tokenized.append(block) or part(self, block))
+    grown = model.read("hb", texts={"7.md": "Shorter now."})
+    assert len([block for block in tokenized if not block.whole]) == 2
+    assert grown.tokens == model.read("fresh", texts=texts | {"7.md": "Shorter now."}).tokens
+
+
+def test_watching_follows_the_files_and_outlasts_a_fault(run, docs, monkeypatch):
+    steps = [{}, {"c.md": "New."}, {"a.md": ""}, {}, {"a.md": "Saved."}]
+
+    def sleep(_):
+        if not steps:
+            raise KeyboardInterrupt
+        make(docs, steps.pop(0))
+
+    monkeypatch.setattr(reading, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
+    status, out, _ = run("read", "hb", docs, "--watch", "--json")
+    runs = [(each["added"], each["stale"], each["changed"]) for each in map(json.loads, out.splitlines())]
+    assert status == 130
+    assert runs == [(["a.md", "b.md"], [], []), (["c.md"], [], []), ([], ["a.md"], []), ([], [], ["a.md"])]
+
+
+@pytest.mark.parametrize("stage", ["opening", "indexing", "reading"])
+def test_closing_the_model_cancels_a_read_on_another_thread(model, home, docs, monkeypatch, stage):
+    """The reader is held until `close` has returned, so it goes on with weights that `close` may not have freed."""
+    monkeypatch.setattr(pool, "_CLOSING_SECONDS", 0)
+    reached, closed, stages = threading.Event(), threading.Event(), []
+
+    def progress(now, *_):
+        stages.append(now)
+        if now == stage:
+            reached.set()
+            assert closed.wait(60)
+
+    with ThreadPoolExecutor(1) as threads:
+        reader = threads.submit(model.read, "hb", docs, texts=prose(0, 900), progress=progress)
+        assert reached.wait(60)
+        model.close()
+        closed.set()
+        with pytest.raises(byheart.ModelError, match="closed"):
+            reader.result()
+    assert stages.count(stage) == 1 and stages[-1] == stage
+    assert ("hb" in Library(home)) == (stage == "reading")
+
+
+def test_weights_in_use_are_freed_by_their_last_user(model, monkeypatch):
+    monkeypatch.setattr(pool, "_CLOSING_SECONDS", 0)
+    freed = []
+    with model._host.runner() as runner:
+        close = runner.engine.close
+        monkeypatch.setattr(runner.engine, "close", lambda: freed.append(close()))
+        model.close()
+        assert not freed and runner.engine.tokenizer.encode("Still here")
+    assert len(freed) == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        ("packs export hb keep.md", "keep.md"),
+        ("memories export ferry keep.md", "keep.md"),
+        ("compare show run.json -o keep", "keep.html"),
+        ("compare prompt Hi --max-tokens 1 -o keep", "keep.json"),
+    ],
+)
+def test_no_command_overwrites_a_file_unasked(run, docs, command, file):
+    fixtures = Path(__file__).parents[1] / "release" / "0.1.0"
+    run("read", "hb", docs)
+    run("memories", "import", fixtures / "ferry.zip", "-m", fixtures / "tiny.gguf")
+    Path("run.json").write_bytes((fixtures / "run.json").read_bytes())
+    Path(file).write_text("Mine")
+    status, _, err = run(*command.split())
+    assert status == 1 and "--force" in err and Path(file).read_text() == "Mine"
+    assert run(*command.split(), "--force").status == 0 and Path(file).read_bytes() != b"Mine"
