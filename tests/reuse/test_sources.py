@@ -10,7 +10,8 @@ NOTES = {
 
 def sources(question, answer):
     pack = PackFile.temporary([Document.from_text(name, text) for name, text in NOTES.items()])
-    attacher = Attacher(Request([{"role": "user", "content": question}], packs=[pack]), lambda _: True, None)
+    request = Request([{"role": "user", "content": question}], packs=[pack])
+    attacher = Attacher(request, lambda _: True, None, lambda: None)
     return [hit.passage.file for hit in attacher.sources(attacher.plan(), answer)]
 
 

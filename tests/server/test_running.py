@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import HTTPConnection
 
 import httpx
 import pytest
@@ -50,6 +51,17 @@ def test_a_disconnect_stops_the_work_and_a_stop_keeps_what_was_read(serve, roomy
     response, _, fourth = read(serve(model=roomy), 1)
     response.close()
     assert fourth["cached"] >= third["done"]
+
+
+def test_abandoned_prompts_are_not_built(serve, roomy):
+    server = serve(model=roomy)
+    body = json.dumps({"messages": HELLO * 10_000, "max_tokens": 1}).encode()
+    for _ in range(16):
+        connection = HTTPConnection(server.url.removeprefix("http://"))
+        connection.request("POST", CHAT, body)
+        connection.close()
+    until(lambda: server.metric('requests_total{outcome="cancelled"}') == 16)
+    assert server.metric("prompt_tokens_total") == server.metric("requests_active") == 0
 
 
 def test_a_queued_stream_is_never_silent_and_a_full_queue_says_so(serve, roomy):

@@ -1,6 +1,7 @@
 """Decides what a request's packs put into its prompt, and in which turn."""
 
 import functools
+import itertools
 import re
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,6 +12,9 @@ from byheart.runtime.blocks import Block
 from byheart.runtime.request import Request
 
 TURNS_DROPPED_AT_ONCE = 4  # each drop makes the chat be read again, so it should buy several turns
+# A question that keeps its passages is searched for again with each request, so in a long chat only the latest do.
+LONG_CHAT = 64
+LATEST_TURNS = 8  # at least so many, and they too are dropped so many at once
 EARLIER_TURNS = 6
 # Each passage that does not hold the answer misleads a small model. So unless a number is asked for, a question
 # gets only those that score nearly as well as the best. docs/benchmarks.md has the measurements.
@@ -18,6 +22,7 @@ MOST_PASSAGES = 3
 CONTENDER = 0.8
 QUOTED_WORDS = 5
 
+Check = Callable[[], None]  # raises if nobody waits for the prompt any more
 _Refs = tuple[weakref.ref[PackFile], ...]  # weak, so that remembering a search keeps no removed pack open
 
 
@@ -28,17 +33,23 @@ class Attachments:
     hits: list[Hit] = field(default_factory=list)  # the last question's passages, best first
     packs: dict[PackFile, bool] = field(default_factory=dict)  # those that serve it, and whether whole
 
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for blocks in (self.system, *self.turns.values()) for block in blocks]
+
 
 class Attacher:
     """Starts from all that the packs offer, and `shrink`s it while the prompt is too long."""
 
-    def __init__(self, request: Request, fits: Callable[[PackFile], bool], passages: int | None) -> None:
-        self._request, self._fits = request, fits
+    def __init__(self, request: Request, fits: Callable[[PackFile], bool], passages: int | None, check: Check) -> None:
+        self._request, self._fits, self._check = request, fits, check
         self._passages, self._share = (passages, 0.0) if passages else (MOST_PASSAGES, CONTENDER)
         self._questions = [i for i, message in enumerate(request.messages) if message["role"] == "user"]
         self._cut: set[PackFile] = set()  # packs that fit the window alone, but not in this prompt
         self._dropped = 0
         self._notes: dict[object, str] = {}  # the latest about each thing that was given up
+        if len(self._questions) > LONG_CHAT:
+            self._dropped = (len(self._questions) - 1) // LATEST_TURNS * LATEST_TURNS - LATEST_TURNS
 
     @property
     def notes(self) -> list[str]:
@@ -51,6 +62,7 @@ class Attacher:
         candidates = tuple(pack for pack in self._request.candidates if pack not in packs)
         attached, namespace = {block.digest for block in plan.system}, self._request.namespace
         for index in self._questions[self._dropped :] if len(packs) > len(standing) or candidates else []:
+            self._check()
             question, earlier = self._turn(index)
             chosen = _choose(namespace, _refs(candidates), question, earlier)
             serving = {pack: self._is_whole(pack) for pack in [*packs, *(candidates[number] for number in chosen)]}
@@ -62,9 +74,21 @@ class Attacher:
             blocks += [Block.of(_pack_of(hit, searched), hit.passage) for hit in reversed(plan.hits)]
             plan.turns[index] = list({b.digest: b for b in blocks if b.digest not in attached}.values())
             attached.update(block.digest for block in blocks)
+        if self._dropped and plan.turns:
+            note = f"The chat is long, so the first {self._dropped} questions lost their passages."
+            self._notes.setdefault("turns", note)
         return plan
 
-    def shrink(self, plan: Attachments) -> bool:
+    def shrink(self, plan: Attachments, excess: int, tokens: Callable[[Attachments], int]) -> Attachments | None:
+        """A plan that takes `excess` fewer `tokens`, or else the smallest. None if `plan` is the smallest."""
+        most, smaller = tokens(plan) - excess, None
+        while self._give_up(plan):
+            plan = smaller = self.plan()
+            if tokens(plan) <= most:
+                break
+        return smaller
+
+    def _give_up(self, plan: Attachments) -> bool:
         """Give up the least that will shorten the next plan. False if there is nothing left to give up."""
         last = len(self._questions) - 1
         if any(blocks for index, blocks in plan.turns.items() if index != self._questions[last]):
@@ -101,8 +125,9 @@ class Attacher:
 
     def _turn(self, index: int) -> tuple[str, tuple[str, ...]]:
         messages = self._request.messages
-        earlier = [message["content"] for message in messages[:index] if message["role"] in ("user", "assistant")]
-        return messages[index]["content"], tuple(earlier[-EARLIER_TURNS:])
+        before = (messages[at] for at in reversed(range(index)))
+        said = (message["content"] for message in before if message["role"] in ("user", "assistant"))
+        return messages[index]["content"], tuple(itertools.islice(said, EARLIER_TURNS))[::-1]
 
 
 def _quoted(packs: Sequence[PackFile], answer: str, limit: int) -> list[Hit]:

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -161,16 +162,23 @@ def _with_ids(messages: Sequence[Message], *, short: bool) -> list[Message]:
 def _one_by_one(messages: Sequence[Message]) -> list[Message]:
     """Each of several calls in a message of its own, followed by its result."""
     split: list[Message] = []
-    waiting = list(messages)
+    waiting = deque(messages)
     while waiting:
-        message = waiting.pop(0)
+        message = waiting.popleft()
         if not message.get("tool_calls"):
             split.append(message)
-        for number, call in enumerate(message.get("tool_calls", ())):
+            continue
+        results: OrderedDict[int, Message] = OrderedDict()  # those that follow, by their places
+        places: defaultdict[str, deque[int]] = defaultdict(deque)  # by the id of their call
+        while waiting and waiting[0]["role"] == "tool":
+            places[waiting[0]["tool_call_id"]].append(len(results))
+            results[len(results)] = waiting.popleft()
+        for number, call in enumerate(message["tool_calls"]):
             split.append({**message, "content": "" if number else message["content"], "tool_calls": [call]})
-            count = next((i for i, later in enumerate(waiting) if later["role"] != "tool"), len(waiting))
-            if count:
-                split.append(
-                    waiting.pop(next((i for i in range(count) if waiting[i]["tool_call_id"] == call["id"]), 0))
-                )
+            if results:
+                first = next(iter(results))
+                result = results.pop(places[call["id"]][0] if places[call["id"]] else first)
+                places[result["tool_call_id"]].popleft()
+                split.append(result)
+        split += results.values()
     return split

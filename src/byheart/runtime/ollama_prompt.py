@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from byheart.errors import InputError, WindowError
 from byheart.packs import PackFile
-from byheart.runtime.attaching import Attacher, Attachments
+from byheart.runtime.attaching import Attacher, Attachments, Check
 from byheart.runtime.dialect import hint
-from byheart.runtime.prompt import ANSWER_ROOM, LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_ROOM
+from byheart.runtime.history import History, histories
+from byheart.runtime.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_ROOM
 from byheart.runtime.request import Message, Request
 from byheart.runtime.template import plain
 from byheart.settings import Settings
@@ -42,6 +43,8 @@ class Draft:
     body: dict[str, Any]  # all but `num_ctx`
     tokens: int  # estimated
     plan: Attachments
+    attacher: Attacher
+    notes: list[str]
 
 
 class OllamaPrompter:
@@ -54,20 +57,22 @@ class OllamaPrompter:
         room = self._model.window - min(QUESTION_ROOM, self._model.window // 4)
         return pack.characters <= room * MOST_CHARACTERS_A_TOKEN and estimate(LEAD + pack.text()) <= room
 
-    def attacher(self, request: Request) -> Attacher:
-        return Attacher(request, functools.cache(self.fits), self._settings.passages)
-
-    def drafts(self, request: Request, attacher: Attacher) -> Iterator[Draft]:
+    def drafts(self, request: Request, check: Check) -> Iterator[Draft]:
         """Ever shorter ones, for as long as Ollama refuses them. Then the error for a prompt that cannot fit."""
-        window, room = self._model.window, min(request.max_tokens or ANSWER_ROOM, ANSWER_ROOM)
-        while True:
-            draft = self._draft(request, attacher.plan())
-            if draft.tokens + room > window and attacher.shrink(draft.plan):
-                continue
-            if draft.tokens <= window * MOST_CHARACTERS_A_TOKEN:  # short of that, Ollama's own count decides
-                yield draft
-            if not attacher.shrink(draft.plan):
-                raise TooLongError(max(draft.tokens, window + 1), window)
+        window, fits = self._model.window, functools.cache(self.fits)
+        for history in histories(request, window, window * MOST_CHARACTERS_A_TOKEN):
+            attacher = Attacher(history.request, fits, self._settings.passages, check)
+            plan: Attachments | None = attacher.plan()
+            while plan:
+                draft = self._draft(history, attacher, plan)
+                excess = draft.tokens + history.room - window
+                if excess <= 0:
+                    yield draft
+                plan = attacher.shrink(plan, max(excess, 0), _planned_tokens)
+        # Where the estimate was too high for even the shortest, Ollama's own count decides.
+        if excess > 0 and draft.tokens <= window * MOST_CHARACTERS_A_TOKEN:
+            yield draft
+        raise TooLongError(max(draft.tokens, window + 1), window)
 
     def check(self, request: Request) -> list[str]:
         """Refuse what Ollama cannot do. Returns notes on what it will do otherwise than asked."""
@@ -86,9 +91,10 @@ class OllamaPrompter:
         unheeded = request.reasoning and "thinking" not in able
         return [f"Ollama has no reasoning for {name!r}, so none was asked for."] if unheeded else []
 
-    def _draft(self, request: Request, plan: Attachments) -> Draft:
+    def _draft(self, history: History, attacher: Attacher, plan: Attachments) -> Draft:
+        request = history.request
         messages = [_message(message) for message in request.messages]
-        if notes := "".join(block.text for blocks in (plan.system, *plan.turns.values()) for block in blocks):
+        if notes := "".join(block.text for block in plan.blocks):
             # Ollama drops the model's own system text when it is sent any.
             own = "" if request.raw else self._model.system
             system = messages.pop(0)["content"] if messages[0]["role"] == "system" else own
@@ -107,7 +113,8 @@ class OllamaPrompter:
             "logprobs": request.logprobs is not None or None,
             "top_logprobs": request.logprobs,
         }
-        return Draft("/api/generate" if request.raw else "/api/chat", body | _given(extras), tokens, plan)
+        route = "/api/generate" if request.raw else "/api/chat"
+        return Draft(route, body | _given(extras), tokens, plan, attacher, [*history.notes, *attacher.notes])
 
     def _options(self, request: Request) -> dict[str, Any]:
         """Every option of sampling is sent, so that a request means the same on every engine."""
@@ -125,6 +132,10 @@ class OllamaPrompter:
                 "num_gpu": settings.gpu_layers,
             }
         )
+
+
+def _planned_tokens(plan: Attachments) -> int:
+    return sum(estimate(block.text) for block in plan.blocks)
 
 
 def _message(message: Message) -> dict[str, Any]:

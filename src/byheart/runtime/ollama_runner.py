@@ -11,7 +11,7 @@ from typing import Any
 
 from byheart import models
 from byheart.runtime.answer import Answer, Progress, Source, Timings, Usage
-from byheart.runtime.attaching import Attacher
+from byheart.runtime.attaching import Check
 from byheart.runtime.ollama_prompt import Draft, OllamaPrompter
 from byheart.runtime.ollama_reply import OllamaReply
 from byheart.runtime.relay import Relay
@@ -31,7 +31,6 @@ class _Asking:
     request: Request
     started: float
     notes: list[str]
-    attacher: Attacher
     draft: Draft  # the latest that was sent
     reply: OllamaReply
     marks: dict[str, float] = field(default_factory=dict)  # when each step ended
@@ -59,13 +58,12 @@ class OllamaRunner:
         atexit.unregister(self.close)
         self.scheduler.close()
 
-    def submit(self, request: Request, listener: Listener | None = None) -> Job:
+    def submit(self, request: Request, listener: Listener | None = None, check: Check = lambda: None) -> Job:
         """Start answering. Faults that only Ollama can find, such as a prompt just too long, come from the job."""
         started = time.perf_counter() - sum(request.steps_ms.values()) / 1000
         with self._keeping_failure(request):
-            notes, attacher = self.prompter.check(request), self.prompter.attacher(request)
-            drafts = self.prompter.drafts(request, attacher)
-            asking = _Asking(request, started, notes, attacher, next(drafts), OllamaReply(request))
+            notes, drafts = self.prompter.check(request), self.prompter.drafts(request, check)
+            asking = _Asking(request, started, notes, next(drafts), OllamaReply(request))
             asking.marks = dict(zip(request.steps_ms, accumulate(request.steps_ms.values()), strict=True))
             asking.mark("prompt")
             job = Job(functools.partial(self._work, asking, drafts), listener)
@@ -112,7 +110,7 @@ class OllamaRunner:
         reply, marks = asking.reply, asking.marks
         asking.mark("read")
         asking.mark("decode")
-        sources = [Source.of(hit) for hit in asking.attacher.sources(asking.draft.plan, reply.text)]
+        sources = [Source.of(hit) for hit in asking.draft.attacher.sources(asking.draft.plan, reply.text)]
         asking.mark("sources")
         load_ms = round(min(reply.last.get("load_duration", 0) / 1e6, marks["read"] - marks["prompt"]), 2)
         first_ms, total_ms = (round(marks[step] - load_ms, 2) for step in ("read", "sources"))
@@ -130,7 +128,7 @@ class OllamaRunner:
 
     def _trace(self, asking: _Asking, sourced: bool) -> dict[str, Any]:
         request, reply = asking.request, asking.reply
-        notes = [*asking.notes, *asking.attacher.notes]
+        notes = [*asking.notes, *asking.draft.notes]
         if not reply.last:
             notes.append("Ollama counts tokens only at an answer's end, so this usage is estimated.")
         if reply.finish_reason == "length" and reply.usage.completion_tokens != request.max_tokens:

@@ -1,6 +1,7 @@
 """From a request to tokens."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,10 +13,11 @@ from byheart.errors import InputError, WindowError
 from byheart.packs import Hit, PackFile
 from byheart.packs.tokens import keep_tokens, recall_tokens
 from byheart.pages import PageFormat
-from byheart.runtime.attaching import Attacher, Attachments
+from byheart.runtime.attaching import Attacher, Attachments, Check
 from byheart.runtime.blocks import Block
 from byheart.runtime.call_formats import GENERIC
 from byheart.runtime.dialect import Dialect, Opening
+from byheart.runtime.history import histories
 from byheart.runtime.request import Message, Request
 from byheart.runtime.template import MARK, Template
 from byheart.runtime.turns import Turns
@@ -24,7 +26,6 @@ from byheart.settings import Settings
 LEAD = "Answer the question from these notes.\n\n"
 CUE = "Based on the notes above, answer this question: "  # or a small model takes it for more of the notes
 QUESTION_ROOM = 256  # a pack is attached whole if it leaves this much for a question and its answer
-ANSWER_ROOM = 64  # packs give way until the answer has this much
 MOST_CHARACTERS_A_TOKEN = 12  # a text longer than this many windows is not tokenized to see if it fits
 PINNED_DATE = datetime(2025, 1, 1)
 
@@ -84,20 +85,26 @@ class Prompter:
         room = self._window - len(self.head) - min(QUESTION_ROOM, self._window // 4)
         return pack.characters <= room * MOST_CHARACTERS_A_TOKEN and len(self.part(Block.of(pack)).tokens) <= room
 
-    def build(self, request: Request) -> Prompt:
-        attacher = Attacher(request, functools.cache(self.fits), self._settings.passages)
-        self._refuse_vast("".join(message["content"] for message in request.messages))
-        room = min(request.max_tokens or ANSWER_ROOM, ANSWER_ROOM)
-        while True:
+    def build(self, request: Request, check: Check = lambda: None) -> Prompt:
+        """`check` is called often, and may raise to end the work."""
+        fits, planned = functools.cache(self.fits), functools.partial(self._planned_tokens, request.namespace)
+        for history in histories(request, self._window, self._window * MOST_CHARACTERS_A_TOKEN):
+            self._refuse_vast(_all_text(history.request))
+            attacher = Attacher(history.request, fits, self._settings.passages, check)
             plan = attacher.plan()
-            parts, opening = self._parts(request, plan)
-            length = sum(len(part.tokens) for part in parts)
-            if length + room <= self._window or not attacher.shrink(plan):
+            while True:
+                parts, opening = self._parts(history.request, plan, check)
+                length = sum(len(part.tokens) for part in parts)
+                excess = length + history.room - self._window
+                if excess <= 0 or not (smaller := attacher.shrink(plan, excess, planned)):
+                    break
+                plan = smaller
+            if excess <= 0:
                 break
         if length >= self._window:
             raise WindowError(length, self._window)
         apart = self.movable and not self._settings.together
-        notes = attacher.notes
+        notes = [*history.notes, *attacher.notes]
         if not self.movable and any(plan.turns.values()):
             notes.append("This model's pages cannot be moved, so passages are pasted as text and read in place.")
         if request.tools and opening.form is GENERIC:
@@ -106,6 +113,11 @@ class Prompter:
         return Prompt(
             self._by_turns(parts), head, apart, plan.packs, functools.partial(attacher.sources, plan), notes, opening
         )
+
+    def _planned_tokens(self, namespace: str, plan: Attachments) -> int:
+        """What a plan adds to the messages. Counting that spares rendering the whole chat for each plan."""
+        cues = sum(1 for blocks in plan.turns.values() if blocks) * len(self._tokens(CUE, namespace))
+        return cues + sum(len(self.part(block, namespace).tokens) for block in plan.blocks)
 
     def _tokens_key(self, text_digest: str) -> str:
         return f"{__version__} {self._engine.identity} {self._engine.tokenizer.identity} {text_digest}"
@@ -119,14 +131,17 @@ class Prompter:
                 split += map(Part, self._turns.split(part.tokens, opening=not split))
         return split
 
-    def _parts(self, request: Request, plan: Attachments) -> tuple[list[Part], Opening]:
+    def _parts(self, request: Request, plan: Attachments, check: Check) -> tuple[list[Part], Opening]:
         blocks: list[Block] = []
 
         def marks(more: Sequence[Block]) -> str:
             blocks.extend(more)
             return "".join(f"{MARK}{n}{MARK}" for n in range(len(blocks) - len(more), len(blocks)))
 
-        messages = [self._guarded(message) for message in request.messages]
+        messages = []
+        for message in request.messages:
+            check()
+            messages.append(self._guarded(message))
         for index, found in plan.turns.items():
             messages[index]["content"] = marks(found) + CUE * bool(found) + messages[index]["content"]
         if request.packs or blocks:
@@ -136,6 +151,7 @@ class Prompter:
         # Pages that cannot be moved depend on the date that a template prints before them, so it is pinned.
         pinned = blocks and (self._settings.together or not self.movable)
         text, opening = self._dialect.render(request, messages, PINNED_DATE if pinned else datetime.now())
+        check()
         pieces = text.split(MARK)
         if len(set(pieces[1::2])) < len(blocks):
             raise InputError("The model's chat template drops the text of the packs. Use --raw, or another model.")
@@ -166,3 +182,10 @@ class Prompter:
             sample = text[:100_000]
             tokens = len(self.template.tokenizer.encode(sample)) * len(text) // len(sample)
             raise WindowError(max(round(tokens, -3), self._window), self._window)
+
+
+def _all_text(request: Request) -> str:
+    """What the caller gives to the template, which is more than the messages' content."""
+    texts = [value for message in request.messages for key, value in message.items() if key != "role"]
+    texts += [*map(vars, request.tools), request.schema]
+    return "".join(text if isinstance(text, str) else json.dumps(text, default=str) for text in texts if text)

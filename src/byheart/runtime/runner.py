@@ -12,6 +12,7 @@ from byheart.engines import open_engine
 from byheart.engines.base import Adapter, PagedEngine, SnapshotEngine
 from byheart.pages import LAYOUT_VERSION, PageFormat
 from byheart.runtime.answer import Answer, Progress, Source, Timings, Usage
+from byheart.runtime.attaching import Check
 from byheart.runtime.blocks import chat_tag
 from byheart.runtime.decoding import Decoding
 from byheart.runtime.drafting import Drafter
@@ -78,18 +79,26 @@ class Runner:
         self.scheduler.close()
         self.engine.close()
 
-    def submit(self, request: Request, listener: Listener | None = None) -> Job:
-        """Start answering. Faults of the request are raised here, and the job's last event is its Answer."""
+    def submit(self, request: Request, listener: Listener | None = None, check: Check = lambda: None) -> Job:
+        """Start answering. Faults of the request are raised here, and the job's last event is its Answer.
+
+        `check` is called while the prompt is built, and may raise to end that.
+        """
+
+        def check_open() -> None:
+            check()
+            self.scheduler.require_open()
+
         with self._keeping_failure(request):
-            job = Job(self._work(request), listener)
+            job = Job(self._work(request, check_open), listener)
             self.scheduler.submit(job)
         return job
 
-    def _work(self, request: Request) -> Callable[[Emit], Work[None]]:
+    def _work(self, request: Request, check: Check) -> Callable[[Emit], Work[None]]:
         started = time.perf_counter() - sum(request.steps_ms.values()) / 1000
         # Made now, since its age is what keeps a waiting request from storing a pack that is removed meanwhile.
         shelf = Shelf(self.store, self.name, writes=self.settings.store and request.store, adapter=request.adapter)
-        prompt = self.prompter.build(request)
+        prompt = self.prompter.build(request, check)
         room = self.engine.window - len(prompt.tokens)
         limit = min(request.max_tokens or self.engine.longest_answer or room, room)
         reply = Reply(self.prompter.template, request, prompt, limit)

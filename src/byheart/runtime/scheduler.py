@@ -80,10 +80,13 @@ class Scheduler:
         with self._lock:
             return len(self._active), len(self._waiting)
 
+    def require_open(self) -> None:
+        if self._closed:
+            raise ModelError("The model has been closed. Load it again.")
+
     def submit(self, job: Job) -> None:
         with self._lock:
-            if self._closed:
-                raise ModelError("The model has been closed. Load it again.")
+            self.require_open()
             if self._limit is not None and sum(self.load) >= self._engine.sequences + self._limit:
                 raise BusyError(f"{sum(self.load)} requests are ahead of this one. Try again shortly.")
             self._waiting.append(job)

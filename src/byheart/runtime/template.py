@@ -178,14 +178,14 @@ def _appended(messages: list[Message], texts: Sequence[str]) -> list[Message]:
 
 
 def _merge_neighbours(messages: Sequence[Message], roles: Sequence[str]) -> list[Message]:
-    merged: list[Message] = []
+    runs: list[list[Message]] = []
     for message in messages:
-        last, role = merged[-1] if merged else {}, message["role"]
+        last, role = runs[-1][-1] if runs else {}, message["role"]
         if last.get("role") == role and role in roles and not last.get("tool_calls"):
-            merged[-1] = {**message, "content": f"{last['content']}\n\n{message['content']}"}
+            runs[-1].append(message)
         else:
-            merged.append(message)
-    return merged
+            runs.append([message])
+    return [run[0] if len(run) == 1 else {**run[-1], "content": plain(run)} for run in runs]
 
 
 def _as_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

@@ -2,9 +2,11 @@
 
 import asyncio
 import dataclasses
+import functools
 import json
 import re
 import secrets
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
@@ -16,7 +18,7 @@ from starlette.responses import Response, StreamingResponse
 from byheart.runtime.answer import Answer, Event
 from byheart.runtime.scheduler import Job
 from byheart.server.bodies import Body, Json
-from byheart.server.faults import Fault, stopping
+from byheart.server.faults import Fault, Gone, stopping
 from byheart.server.names import public_name
 from byheart.server.service import Caller
 
@@ -89,6 +91,7 @@ async def respond(http: Http, parse: Callable[[bytes], Asked], make_writer: Call
     metrics, events = caller.metrics, Mailbox[Event | Exception]()
     answers: list[Answer] = []
     loading: Writer | None = None
+    check = watching(http)
 
     def listen(event: Event | Exception | None) -> None:
         if isinstance(event, Answer):
@@ -102,23 +105,26 @@ async def respond(http: Http, parse: Callable[[bytes], Asked], make_writer: Call
 
     def submit() -> tuple[Job, Writer]:
         nonlocal loading
-        body = parse(data)
-        writer = make_writer(body)
-        writer.model, settings, request = caller.resolve(body.call())
+        with caller.building:
+            check()
+            body = parse(data)
+            writer = make_writer(body)
+            writer.model, settings, request = caller.resolve(body.call())
         # For agents that always send "store": false, and let their user add only a header.
         if http.headers.get("x-byheart-store") == "true":
             request = dataclasses.replace(request, store=True)
         loading = writer
         with caller.service.lease(settings) as runner:
             loading = None
-            return runner.submit(request, listen), writer
+            with caller.building:
+                return runner.submit(request, listen, check), writer
 
     async def start() -> Writer | Exception:
         metrics.active.inc()
         try:
-            job, writer = await caller.service.workers.run(submit)
+            job, writer = await caller.workers.run(submit)
         except Exception as error:
-            metrics.ended(None)
+            metrics.ended(error if isinstance(error, Gone) else None)
             events.put(error)  # for a stream that has started
             return error
         when_gone(http, job.cancel)
@@ -167,6 +173,13 @@ def when_gone(http: Http, action: Callable[[], None]) -> None:
         action()
 
     keep(asyncio.create_task(watch()))
+
+
+def watching(http: Http) -> Callable[[], None]:
+    """What raises, on any thread, once the client has gone or the server is stopping. The body must have been read."""
+    gone = threading.Event()
+    when_gone(http, gone.set)
+    return functools.partial(Caller.of(http).check, gone)
 
 
 def keep(task: asyncio.Task[Any]) -> None:

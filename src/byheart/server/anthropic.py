@@ -10,7 +10,7 @@ from starlette.responses import Response
 from byheart.errors import WindowError
 from byheart.runtime.answer import Answer, Event, Progress, Reasoning, Text, ToolCall, Usage
 from byheart.runtime.pool import local
-from byheart.server.answering import Writer, extras, json_response, new_id, respond
+from byheart.server.answering import Writer, extras, json_response, new_id, respond, watching
 from byheart.server.anthropic_input import Ask, Count
 from byheart.server.bodies import Json
 from byheart.server.faults import Fault
@@ -122,13 +122,16 @@ async def create_message(http: Http) -> Response:
 @router.post("/v1/messages/count_tokens")
 async def count_tokens(http: Http) -> Response:
     caller, data = Caller.of(http), await http.body()
+    check = watching(http)
 
     def count() -> int:
-        _, settings, request = caller.resolve(Count.parse(data).call())
-        with caller.service.lease(settings) as runner:
+        with caller.building:
+            check()
+            _, settings, request = caller.resolve(Count.parse(data).call())
+        with caller.service.lease(settings) as runner, caller.building:
             try:
-                return len(local(runner, "Counting tokens").prompter.build(request).tokens)
+                return len(local(runner, "Counting tokens").prompter.build(request, check).tokens)
             except WindowError as error:
                 return error.tokens
 
-    return json_response({"input_tokens": await caller.service.workers.run(count)})
+    return json_response({"input_tokens": await caller.workers.run(count)})

@@ -62,7 +62,7 @@ async def openai_embeddings(http: Http) -> Response:
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return json_response({"object": "list", "model": EMBEDDING_MODEL, "data": items, "usage": usage} | own)
 
-    return await Caller.of(http).service.indexers.run(work)
+    return await Caller.of(http).indexers.run(work)
 
 
 @router.post("/api/embed")
@@ -74,4 +74,4 @@ async def ollama_embed(http: Http) -> Response:
         counts = {"prompt_eval_count": tokens, "total_duration": time.perf_counter_ns() - started}
         return json_response({"model": EMBEDDING_MODEL, "embeddings": vectors.tolist(), **counts, **own})
 
-    return await Caller.of(http).service.indexers.run(work)
+    return await Caller.of(http).indexers.run(work)

@@ -80,6 +80,13 @@ class Fault(ByheartError):
         return {"error": str(self)}
 
 
+class Gone(Fault):
+    """The client has disconnected, so only a trace has this."""
+
+    def __init__(self) -> None:
+        super().__init__(400, "The client disconnected before its prompt was built.")
+
+
 def wrong(field: str, message: str) -> Fault:
     return Fault(400, f"{field}: {message}", field=field)
 

@@ -4,6 +4,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from byheart.runtime.answer import Answer
 from byheart.runtime.pool import Pool
+from byheart.server.faults import Gone
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -38,7 +39,8 @@ class Metrics:
     def ended(self, end: Answer | Exception | None) -> None:
         """None is a request that was refused before it reached a model."""
         self.active.dec()
-        self._requests.labels(end.finish_reason if isinstance(end, Answer) else "error" if end else "refused").inc()
+        failure = "cancelled" if isinstance(end, Gone) else "error" if end else "refused"
+        self._requests.labels(end.finish_reason if isinstance(end, Answer) else failure).inc()
         if isinstance(end, Answer):
             self._prompt.inc(end.usage.prompt_tokens)
             self._cached.inc(end.usage.cached_tokens)

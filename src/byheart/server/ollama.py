@@ -201,10 +201,15 @@ def _load(caller: Caller, body: Ask) -> str:
 
 async def _respond(http: Http, kind: type[Ask]) -> Response:
     caller, data = Caller.of(http), await http.body()
-    body = await caller.service.workers.run(lambda: kind.parse(data))
+
+    def parse() -> Ask:
+        with caller.building:
+            return kind.parse(data)
+
+    body = await caller.workers.run(parse)
     if body.asks():
         return await respond(http, lambda _: body, LineWriter)
-    reason = await caller.service.workers.run(lambda: _load(caller, body))
+    reason = await caller.workers.run(lambda: _load(caller, body))
     return json_response(LineWriter(body).empty() | {"done": True, "done_reason": reason})
 
 

@@ -78,7 +78,7 @@ async def show(http: Http) -> Response:
             },
         }
 
-    return json_response(await caller.service.workers.run(describe))
+    return json_response(await caller.workers.run(describe))
 
 
 def _entry(name: str, settings: Settings) -> Json:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
@@ -163,11 +164,10 @@ class Ask(Drawn):
 
     def _messages(self, notes: list[str]) -> list[Json]:
         messages: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        for number, item in enumerate(self.input):
-            if message := item.message(f"input[{number}]", notes):
-                # One turn's reasoning, text and calls are separate items here, and one message to a template.
-                continues = messages and messages[-1]["role"] == message["role"] == "assistant"
-                messages.append(_joined(messages.pop(), message) if continues else message)
+        said = (item.message(f"input[{number}]", notes) for number, item in enumerate(self.input))
+        for role, run in groupby(filter(None, said), lambda message: message["role"]):
+            # One turn's reasoning, text and calls are separate items here, and one message to a template.
+            messages += [_joined(*run)] if role == "assistant" else run
         ask_for_length(messages, self.text.verbosity, notes)
         return messages
 

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import uvicorn
+from anyio import to_thread
 
 from byheart.errors import ByheartError, InputError, ModelError
 from byheart.packs import embed, embedding_ready
@@ -26,7 +27,7 @@ class _Server(uvicorn.Server):
     service: Service
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.service.workers.run(lambda: None)  # the first use of a worker imports its machinery
+        await to_thread.run_sync(lambda: None)  # the first use of a worker imports its machinery
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

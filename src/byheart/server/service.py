@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -17,12 +18,13 @@ from byheart.runtime.pool import AnyRunner, Pool
 from byheart.runtime.request import Request
 from byheart.runtime.roles import Choice, Roles
 from byheart.server.bodies import Call
-from byheart.server.faults import stopping
+from byheart.server.faults import Gone, stopping
 from byheart.server.metrics import Metrics
 from byheart.server.names import Names, UnknownModel, public_name, split_pack
 from byheart.settings import Settings
 from byheart.store import Store
 
+BUILDS_AT_ONCE = 2
 Result = TypeVar("Result")
 
 
@@ -49,13 +51,12 @@ class Service:
     def __init__(
         self, settings: Settings, *, budget: int, queue: int, progress: Callable[[str], None] | None = None
     ) -> None:
-        self.settings = settings
+        self.settings, self.queue = settings, queue
         self.roles = Roles(settings, progress)
         self.names = Names(settings, self.roles)
         self.store = Store(settings.home, settings.quota)
         self.pool = Pool(self.store, budget=budget, download=False, queue_limit=queue, progress=progress)
         self.shared = Library(settings.home)
-        self.workers = Workers(32, queue)
         self.indexers = Workers(4, queue)  # uploads and embeddings take long, and must not keep answers waiting
         self.caller = functools.cache(functools.partial(Caller, self))
         self.stopping = False
@@ -81,11 +82,22 @@ class Caller:
         self.library = Library(service.settings.home, namespace) if namespace else service.shared
         self.libraries = [self.library, service.shared] if namespace else [self.library]
         self.metrics = Metrics(service.pool, whole=not namespace)
+        self.workers = Workers(32, service.queue)
+        self.indexers = Workers(4, service.queue)  # uploads and embeddings must not keep answers waiting
+        # Parsing and building prompts hold the interpreter's lock, so many at once would starve every other thread.
+        self.building = threading.Semaphore(BUILDS_AT_ONCE)
 
     @staticmethod
     def of(http: HTTPConnection) -> "Caller":
         service: Service = http.app.state.service
         return service.caller(http.state.namespace)
+
+    def check(self, gone: threading.Event) -> None:
+        """End the work on a request whose client is `gone`, or that the server will no longer answer."""
+        if self.service.stopping:
+            raise stopping()
+        if gone.is_set():
+            raise Gone()
 
     def pack_names(self) -> list[str]:
         return sorted({name for library in self.libraries for name in library.names()})
