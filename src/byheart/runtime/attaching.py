@@ -14,7 +14,6 @@ from byheart.runtime.request import Request
 TURNS_DROPPED_AT_ONCE = 4  # each drop makes the chat be read again, so it should buy several turns
 # A question that keeps its passages is searched for again with each request, so in a long chat only the latest do.
 LONG_CHAT = 64
-LATEST_TURNS = 8  # at least so many, and they too are dropped so many at once
 EARLIER_TURNS = 6
 # Each passage that does not hold the answer misleads a small model. So unless a number is asked for, a question
 # gets only those that score nearly as well as the best. docs/benchmarks.md has the measurements.
@@ -49,7 +48,7 @@ class Attacher:
         self._dropped = 0
         self._notes: dict[object, str] = {}  # the latest about each thing that was given up
         if len(self._questions) > LONG_CHAT:
-            self._dropped = (len(self._questions) - 1) // LATEST_TURNS * LATEST_TURNS - LATEST_TURNS
+            self._dropped = (len(self._questions) - 1) // TURNS_DROPPED_AT_ONCE * TURNS_DROPPED_AT_ONCE
 
     @property
     def notes(self) -> list[str]:

@@ -19,7 +19,7 @@ from byheart.runtime.call_formats import GENERIC
 from byheart.runtime.dialect import Dialect, Opening
 from byheart.runtime.history import histories
 from byheart.runtime.request import Message, Request
-from byheart.runtime.template import MARK, Template
+from byheart.runtime.template import MARK, Known, Template
 from byheart.runtime.turns import Turns
 from byheart.settings import Settings
 
@@ -88,12 +88,14 @@ class Prompter:
     def build(self, request: Request, check: Check = lambda: None) -> Prompt:
         """`check` is called often, and may raise to end the work."""
         fits, planned = functools.cache(self.fits), functools.partial(self._planned_tokens, request.namespace)
+        known: Known = {}
         for history in histories(request, self._window, self._window * MOST_CHARACTERS_A_TOKEN):
             self._refuse_vast(_all_text(history.request))
             attacher = Attacher(history.request, fits, self._settings.passages, check)
-            plan = attacher.plan()
+            plan, guarded = attacher.plan(), [self._guarded(message) for message in history.request.messages]
             while True:
-                parts, opening = self._parts(history.request, plan, check)
+                check()
+                parts, opening = self._parts(history.request, guarded, plan, known)
                 length = sum(len(part.tokens) for part in parts)
                 excess = length + history.room - self._window
                 if excess <= 0 or not (smaller := attacher.shrink(plan, excess, planned)):
@@ -131,17 +133,16 @@ class Prompter:
                 split += map(Part, self._turns.split(part.tokens, opening=not split))
         return split
 
-    def _parts(self, request: Request, plan: Attachments, check: Check) -> tuple[list[Part], Opening]:
+    def _parts(
+        self, request: Request, guarded: Sequence[Message], plan: Attachments, known: Known
+    ) -> tuple[list[Part], Opening]:
         blocks: list[Block] = []
 
         def marks(more: Sequence[Block]) -> str:
             blocks.extend(more)
             return "".join(f"{MARK}{n}{MARK}" for n in range(len(blocks) - len(more), len(blocks)))
 
-        messages = []
-        for message in request.messages:
-            check()
-            messages.append(self._guarded(message))
+        messages = [dict(message) for message in guarded]
         for index, found in plan.turns.items():
             messages[index]["content"] = marks(found) + CUE * bool(found) + messages[index]["content"]
         if request.packs or blocks:
@@ -151,14 +152,13 @@ class Prompter:
         # Pages that cannot be moved depend on the date that a template prints before them, so it is pinned.
         pinned = blocks and (self._settings.together or not self.movable)
         text, opening = self._dialect.render(request, messages, PINNED_DATE if pinned else datetime.now())
-        check()
         pieces = text.split(MARK)
         if len(set(pieces[1::2])) < len(blocks):
             raise InputError("The model's chat template drops the text of the packs. Use --raw, or another model.")
         parts = [
             self.part(blocks[int(piece)], request.namespace)
             if index % 2
-            else Part(self._tokens(piece, request.namespace, opening=index == 0))
+            else Part(self._tokens(piece, request.namespace, opening=index == 0, known=known))
             for index, piece in enumerate(pieces)
         ]
         if not parts[-1].tokens:
@@ -172,9 +172,9 @@ class Prompter:
         guarded["content"] = self.template.guard(message["content"], added_words=message["role"] != "assistant")
         return guarded
 
-    def _tokens(self, text: str, namespace: str, *, opening: bool = False) -> list[int]:
+    def _tokens(self, text: str, namespace: str, *, opening: bool = False, known: Known | None = None) -> list[int]:
         self._refuse_vast(text)
-        return self.template.tokens(text, opening=opening, namespace=namespace)
+        return self.template.tokens(text, opening=opening, namespace=namespace, known=known)
 
     def _refuse_vast(self, text: str) -> None:
         """Counting the tokens of many megabytes would take long, so they are estimated from a sample."""

@@ -28,6 +28,8 @@ MARK = "\ufdd2"  # MARK, a number, MARK stands for text that is attached afterwa
 _RESERVED = re.compile("[\ufdd0-\ufdd2\ud800-\udfff]")
 _REMEMBERED_CHARACTERS = 100_000
 
+Known = dict[str, list[int]]  # the tokens of the texts between special tokens
+
 
 class Template:
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -54,13 +56,18 @@ class Template:
 
     def guard(self, value: Any, *, added_words: bool = True) -> Any:
         """`value` with its strings, however deep, made safe to render."""
+        if isinstance(value, str):
+            return self._guard_text(value, added_words)
         if isinstance(value, Mapping):
             return {self.guard(k): self.guard(v, added_words=added_words) for k, v in value.items()}
         if isinstance(value, list | tuple):
             return [self.guard(item, added_words=added_words) for item in value]
-        if not isinstance(value, str):
-            return value
-        text, pieces, done = _RESERVED.sub("\ufffd", value), [], 0
+        return value
+
+    def _guard_text(self, text: str, added_words: bool) -> str:
+        text, pieces, done = _RESERVED.sub("\ufffd", text), [], 0
+        if not self._openers.search(text):
+            return text
         for start, _, special in self._spelled(text):
             if not special.control and (added_words or special.token in self.tokenizer.endings):
                 pieces += [text[done : start + 1], _CUT]
@@ -83,14 +90,22 @@ class Template:
                     f"The model's chat template refuses these messages: {reason}. Change them, or use --raw."
                 ) from None
 
-    def tokens(self, rendered: str, *, opening: bool = False, namespace: str = "") -> list[int]:
-        """The tokens of rendered or guarded text. `opening` text is the start of a prompt."""
-        tokens, done = [], 0
+    def tokens(
+        self, rendered: str, *, opening: bool = False, namespace: str = "", known: Known | None = None
+    ) -> list[int]:
+        """The tokens of rendered or guarded text. `opening` text is the start of a prompt.
+
+        A caller that tokenizes several versions of one prompt passes the same `known` with each.
+        """
+        tokens, done, known = [], 0, {} if known is None else known
         for start, end, special in self._spelled(rendered):
             if start < done:
                 continue
-            before = rendered[done:start]
-            tokens += [*self._encode(before.rstrip() if special.strips_left else before, namespace), special.token]
+            before = rendered[done:start].rstrip() if special.strips_left else rendered[done:start]
+            if before not in known:
+                known[before] = self._encode(before, namespace)
+            tokens += known[before]
+            tokens.append(special.token)
             done = len(rendered) - len(rendered[end:].lstrip()) if special.strips_right else end
         tokens += self._encode(rendered[done:], namespace)
         start_tokens = list(self.tokenizer.start)

@@ -167,7 +167,8 @@ class Ask(Drawn):
         said = (item.message(f"input[{number}]", notes) for number, item in enumerate(self.input))
         for role, run in groupby(filter(None, said), lambda message: message["role"]):
             # One turn's reasoning, text and calls are separate items here, and one message to a template.
-            messages += [_joined(*run)] if role == "assistant" else run
+            items = list(run)
+            messages += [_joined(*items)] if role == "assistant" else items
         ask_for_length(messages, self.text.verbosity, notes)
         return messages
 
