@@ -77,9 +77,12 @@ class Rig:
         self.runner = Runner(self.settings, self.store, queue_limit=queue_limit)
         self.computed, self.logits = 0, []
         self.before_run = lambda steps: None
+        self.waits_for_writes = True
         run = self.runner.engine.run
 
         def watched(steps):
+            if self.waits_for_writes:  # so that a fault which a test causes at a step meets the same store every time
+                self.runner.writer.submit(lambda: None).result()
             self.before_run(steps)
             results = run(steps)
             self.computed += sum(len(step.tokens) for step in steps if not step.decoding)

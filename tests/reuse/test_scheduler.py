@@ -43,6 +43,7 @@ def test_concurrent_answers_equal_lone_ones(start, snapshots):
 @both_ways
 def test_a_common_prefix_is_read_once(start, snapshots):
     rig = start(snapshots=snapshots)
+    rig.waits_for_writes = False
     with held(rig) as submit:
         jobs = [submit(f"Question {number}?", file=prose(0, 1200)) for number in range(5)]
     usages = [answer(job).usage for job in jobs]

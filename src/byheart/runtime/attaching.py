@@ -143,7 +143,7 @@ def _quoted(packs: Sequence[PackFile], answer: str, limit: int) -> list[Hit]:
 
 
 def _pack_of(hit: Hit, packs: Sequence[PackFile]) -> PackFile:
-    return next(pack for pack in packs if pack.name == hit.pack)
+    return next(pack for pack in packs if (pack.namespace, pack.name) == (hit.namespace, hit.pack))
 
 
 def _refs(packs: Sequence[PackFile]) -> _Refs:

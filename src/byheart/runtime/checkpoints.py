@@ -44,7 +44,8 @@ class Checkpoints:
 
     def put(self, key: bytes, state: Blob, position: int, tags: Tags, *, exported: bool = False) -> None:
         link = state_link(key)
-        if not self._shelf.put(Segment([link], [state]), "pages" if exported else "snapshot", position, tags):
+        self._shelf.put(Segment([link], [state]), "pages" if exported else "snapshot", position, tags, after=key)
+        if not self._shelf.writes:
             self._hold(link, state)
 
     def resume(self, context: Context, plan: Plan, start: int, end: int) -> int:
@@ -72,12 +73,16 @@ class Checkpoints:
         block, tags = plan.ends.get(place), plan.tags[place - 1]
         state = self._engine.save_state(context)
         self.put(plan.links[place - 1].key, state, context.length, tags, exported=bool(block and block.whole))
+        self._shelf.thin(lambda: self._surplus(plan, place), only_of=tags.holders)
+
+    def _surplus(self, plan: Plan, place: int) -> list[str]:
         pin = max((pin for pin in self._pins(plan) if pin < place), default=0)
         found = self._shelf.find([state_link(link.key) for link in plan.links[pin:place]])
         names = {at: matches[0].segment for at, matches in enumerate(found, pin + 1) if matches}
+        surplus = []
         while len(names) > MOST_IN_A_ROW:
-            at = _least_missed([pin, *names])
-            self._shelf.discard([names.pop(at)], only_of=plan.tags[at - 1].holders)
+            surplus.append(names.pop(_least_missed([pin, *names])))
+        return surplus
 
     def _pins(self, plan: Plan) -> list[int]:
         """The ends of whole blocks and of the system prompt, which many prompts share."""

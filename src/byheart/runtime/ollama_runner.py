@@ -66,7 +66,7 @@ class OllamaRunner:
             asking = _Asking(request, started, notes, next(drafts), OllamaReply(request))
             asking.marks = dict(zip(request.steps_ms, accumulate(request.steps_ms.values()), strict=True))
             asking.mark("prompt")
-            job = Job(functools.partial(self._work, asking, drafts), listener)
+            job = Job(functools.partial(self._work, asking, drafts), listener, request.namespace)
             self.scheduler.submit(job)
         return job
 

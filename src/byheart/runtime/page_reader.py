@@ -153,8 +153,9 @@ class PageReader(Reader):
 
     def _find_block(self, head: list[int], part: Part) -> Work[tuple[_Reading, list[Sheet]] | None]:
         """A reading that is stored whole. Our context takes on its recurrent state."""
-        yield self._turn()
-        for reading in filter(self._is_listed, self._readings(head, part)):
+        readings = self._readings(head, part)
+        yield from self._turn([link for reading in readings for link in reading.links])
+        for reading in filter(self._is_listed, readings):
             sheets = self._sheets.stored(reading.links, len(head), reading.tags)
             if len(sheets) == len(reading.links) and (
                 not self._checkpoints or self._checkpoints.load(self._context, reading.state, reading.tags)
@@ -186,7 +187,7 @@ class PageReader(Reader):
         done, unsaved, logits = 0, False, None
         while done < len(plan.links):
             try:
-                room = yield self._turn()
+                room = yield from self._turn(plan.links[done:])
             except Cancelled:
                 if checkpoints and unsaved:
                     checkpoints.save(context, plan, done)

@@ -10,7 +10,7 @@ from byheart.runtime.blocks import Block
 from byheart.runtime.prompt import Part, Prompt
 from byheart.runtime.scheduler import Emit, Turn, Work
 from byheart.runtime.shelf import Shelf, extend_key
-from byheart.store import Tags
+from byheart.store import Link, Tags
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,13 @@ class Reader(ABC):
     def finish(self, decoded: Sequence[int]) -> None:
         """Store what is pending. `decoded` has the tokens whose `decode` steps have run."""
 
-    def _turn(self) -> Turn:
-        return Turn(self._total - self.cached - self.computed)
+    def _turn(self, links: Sequence[Link]) -> Work[int]:
+        """Wait for a turn at which the store has all that was read of `links`. Returns how many tokens it may read."""
+        while True:
+            room: int = yield Turn(self._total - self.cached - self.computed)
+            if not (write := self.shelf.unfinished(links)):
+                return room
+            yield write
 
     def _count(self, *, cached: int = 0, computed: int = 0) -> None:
         if computed and self.first_read is None:

@@ -1,10 +1,9 @@
 """Runs the jobs of a model in another process, each on a thread of its own, since they only wait."""
 
 import threading
-from contextlib import suppress
 
-from byheart.errors import BusyError, ModelError
-from byheart.runtime.scheduler import Cancelled, Job
+from byheart.errors import ModelError
+from byheart.runtime.scheduler import Cancelled, Job, require_room
 
 AT_ONCE = 16  # how many jobs count as running, besides the queue's limit. The other process has the real queue.
 
@@ -26,8 +25,8 @@ class Relay:
         with self._lock:
             if self._closed:
                 raise ModelError("The model has been closed. Load it again.")
-            if self._limit is not None and len(self._threads) >= AT_ONCE + self._limit:
-                raise BusyError(f"{len(self._threads)} requests are ahead of this one. Try again shortly.")
+            if self._limit is not None:
+                require_room(job, self._threads, AT_ONCE + self._limit)
             self._threads[job] = thread = threading.Thread(target=self._serve, args=[job], name="byheart", daemon=True)
             thread.start()
 
@@ -47,5 +46,4 @@ class Relay:
         except Exception as end:
             with self._lock:
                 del self._threads[job]
-            with suppress(Exception):  # the listener may have gone
-                job.tell(None if isinstance(end, StopIteration | Cancelled) else end)
+            job.end(end)

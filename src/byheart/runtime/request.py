@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -85,6 +86,7 @@ class Request:
     trace: Mapping[str, Any] = field(default_factory=dict)  # what the caller adds to the trace
     notes: Sequence[str] = ()  # what the caller skipped or changed, for the trace
     steps_ms: Mapping[str, float] = field(default_factory=dict)  # the caller's own, which count towards the first token
+    began: float = field(default_factory=time.time)  # before its packs, memory or chat were opened
 
     def __post_init__(self) -> None:
         if not self.messages:

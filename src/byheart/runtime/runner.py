@@ -1,10 +1,10 @@
 """One loaded model, and the one path by which every front end asks it."""
 
 import atexit
-import functools
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import dataclass
 from itertools import accumulate
 
 from byheart import models
@@ -21,11 +21,12 @@ from byheart.runtime.prompt import Part, Prompt, Prompter
 from byheart.runtime.reader import Reader, Scope
 from byheart.runtime.reply import Reply
 from byheart.runtime.request import Request
-from byheart.runtime.scheduler import Cancelled, Emit, Job, Listener, Scheduler, Work
+from byheart.runtime.scheduler import Cancelled, Emit, Job, Leave, Listener, Result, Scheduler, Work
 from byheart.runtime.selectors import resolve_pages
 from byheart.runtime.sheets import AtHand
 from byheart.runtime.shelf import Shelf, as_imported, chain
 from byheart.runtime.snapshot_reader import SnapshotReader
+from byheart.runtime.store_writer import StoreWriter
 from byheart.runtime.tracing import (
     describe_adapter,
     describe_answer,
@@ -38,6 +39,21 @@ from byheart.settings import Settings
 from byheart.store import Link, Store
 
 NAMESPACES_KEPT = 4
+
+
+@dataclass
+class _Asking:
+    """One request on its way."""
+
+    request: Request
+    prompt: Prompt
+    reply: Reply
+    shelf: Shelf
+    started: float
+    marks: dict[str, float]  # when each step ended
+
+    def mark(self, step: str) -> None:
+        self.marks.setdefault(step, since(self.started))
 
 
 class Runner:
@@ -61,7 +77,7 @@ class Runner:
             failing.callback(self.engine.close)
             self.use_pages(settings.pages)
             failing.pop_all()
-        self.scheduler = Scheduler(self.engine, queue_limit)
+        self.scheduler, self.writer = Scheduler(self.engine, queue_limit), StoreWriter()
         # What each namespace's last unstored request left in memory, so that such a chat avoids re-reading.
         self._last_sheets: dict[str, AtHand] = {}
         self._live: list[Link] = []
@@ -77,6 +93,7 @@ class Runner:
     def close(self) -> None:
         atexit.unregister(self.close)
         self.scheduler.close()
+        self.writer.close()
         self.engine.close()
 
     def submit(self, request: Request, listener: Listener | None = None, check: Check = lambda: None) -> Job:
@@ -90,25 +107,27 @@ class Runner:
             self.scheduler.require_open()
 
         with self._keeping_failure(request):
-            job = Job(self._work(request, check_open), listener)
+            job = Job(self._work(request, check_open), listener, request.namespace)
             self.scheduler.submit(job)
         return job
 
     def _work(self, request: Request, check: Check) -> Callable[[Emit], Work[None]]:
         started = time.perf_counter() - sum(request.steps_ms.values()) / 1000
-        # Made now, since its age is what keeps a waiting request from storing a pack that is removed meanwhile.
-        shelf = Shelf(self.store, self.name, writes=self.settings.store and request.store, adapter=request.adapter)
+        shelf = self._shelf(request.adapter, request.namespace, request.began, writes=request.store)
         prompt = self.prompter.build(request, check)
         room = self.engine.window - len(prompt.tokens)
         limit = min(request.max_tokens or self.engine.longest_answer or room, room)
         reply = Reply(self.prompter.template, request, prompt, limit)
         if request.max_tokens and request.max_tokens > room:
             prompt.notes.append(f"The window has room for {room} tokens of answer, so max_tokens is capped there.")
-        answer = functools.partial(self._answer, request, prompt, reply, shelf, started, since(started))
+        marks = dict(zip(request.steps_ms, accumulate(request.steps_ms.values()), strict=True))
+        asking = _Asking(request, prompt, reply, shelf, started, marks)
+        asking.mark("prompt")
 
         def work(emit: Emit) -> Work[None]:
             with self._keeping_failure(request):
-                yield from self._under(request.adapter, answer, emit)
+                reader, decoding = yield from self._stored(shelf, self._generate(asking, emit), request.adapter)
+                self._conclude(asking, reader, decoding, emit)
 
         return work
 
@@ -116,14 +135,15 @@ class Runner:
         known = {**request.trace, "model": self.name, "adapter": describe_adapter(request.adapter)}
         return keeping_failure(self.settings, known, request.store, request.namespace)
 
-    def submit_blocks(self, parts: Sequence[Part], adapter: Adapter | None = None) -> Job:
+    def submit_blocks(self, parts: Sequence[Part], adapter: Adapter | None = None, began: float | None = None) -> Job:
         """Start reading one pack's blocks into the store. The job's events are its Progress."""
         assert parts[0].block
         namespace = parts[0].block.namespace
         self._load_ms = 0.0  # no answer waited for the load
 
-        def work(emit: Emit) -> Work[None]:
-            shelf = Shelf(self.store, self.name, writes=self.settings.store, strict=True, adapter=adapter)
+        shelf = self._shelf(adapter, namespace, began, strict=True)
+
+        def read(emit: Emit) -> Work[None]:
             reader = self._reader(self.scope(adapter, namespace), shelf, sum(len(p.tokens) for p in parts), emit)
             try:
                 for part in parts:
@@ -131,7 +151,7 @@ class Runner:
             finally:
                 reader.finish([])
 
-        job = Job(functools.partial(self._under, adapter, work))
+        job = Job(lambda emit: self._stored(shelf, read(emit), adapter), namespace=namespace)
         self.scheduler.submit(job)
         return job
 
@@ -146,9 +166,30 @@ class Runner:
                 missing += [link for link, found in zip(links, self.store.find(links), strict=True) if not found]
         return missing
 
-    def _under(self, adapter: Adapter | None, work: Callable[[Emit], Work[None]], emit: Emit) -> Work[None]:
-        with self.engine.holding(adapter) if adapter else nullcontext():
-            yield from work(emit)
+    def _shelf(
+        self, adapter: Adapter | None, namespace: str, began: float | None, *, writes: bool = True, strict: bool = False
+    ) -> Shelf:
+        """When its request `began` keeps it from storing a pack, memory or chat that was removed since."""
+        writes = writes and self.settings.store
+        return Shelf(
+            self.store,
+            self.name,
+            writes=writes,
+            strict=strict,
+            adapter=adapter,
+            namespace=namespace,
+            began=began,
+            writer=self.writer,
+        )
+
+    def _stored(self, shelf: Shelf, work: Work[Result], adapter: Adapter | None) -> Work[Result]:
+        """Do `work` under the adapter. However it ends, leave the model's thread and wait for its pages."""
+        try:
+            with self.engine.holding(adapter) if adapter else nullcontext():
+                return (yield from work)
+        finally:
+            yield Leave()
+            shelf.wait()
 
     def scope(self, adapter: Adapter | None, namespace: str, chat: str | None = None) -> Scope:
         layout = f" {self.pages.identity} {LAYOUT_VERSION}" if isinstance(self.engine, PagedEngine) else ""
@@ -165,37 +206,40 @@ class Runner:
             self._last_sheets = dict(list(self._last_sheets.items())[-NAMESPACES_KEPT:])
         return reader
 
-    def _answer(
-        self, request: Request, prompt: Prompt, reply: Reply, shelf: Shelf, started: float, prompt_ms: float, emit: Emit
-    ) -> Work[None]:
+    def _generate(self, asking: _Asking, emit: Emit) -> Work[tuple[Reader, Decoding]]:
+        """The part of a request that needs the model."""
+        request, prompt, reply = asking.request, asking.prompt, asking.reply
         scope = self.scope(request.adapter, request.namespace, request.chat)
-        reader = self._reader(scope, shelf, len(prompt.tokens), emit)
-        marks = dict(zip(request.steps_ms, accumulate(request.steps_ms.values()), strict=True))  # when each step ended
-        marks |= {"prompt": prompt_ms, "queue": since(started)}
+        reader = self._reader(scope, asking.shelf, len(prompt.tokens), emit)
+        asking.mark("queue")
         decoding = Decoding(reader, reply, emit)
-        decoded = decoding.tokens
         emit(Progress(0, len(prompt.tokens), 0))
         try:
             decoding.take((yield from reader.read(prompt)))
-            marks["read"] = since(started)
+            asking.mark("read")
             drafter = Drafter(prompt.tokens, self.engine.draft_overhead)
             # Beside other requests, a step has no idle arithmetic for drafts to use.
-            yield from decoding.go_on(drafter, lambda: self.settings.drafts and self.scheduler.load[0] == 1)
+            yield from decoding.go_on(drafter, lambda: self.settings.drafts and self.scheduler.alone)
         except Cancelled:
             for event in reply.end("cancelled"):
                 emit(event)
-        marks.setdefault("read", since(started))
-        marks["decode"] = since(started)
-        speed = 1000 * len(decoded) / max(marks["decode"] - marks["read"], 1e-3)
+        asking.mark("read")
+        asking.mark("decode")
         if reply.finish_reason in ("stop", "length") and not reply.stop_sequence and _may_go_on(request, prompt):
             with suppress(Cancelled):
                 said = [token for token in reply.tokens if token not in self.engine.tokenizer.endings]
-                yield from reader.end_turn(decoded, said)
-        reader.finish(decoded)
-        marks["store"] = since(started)
-        sources = [Source.of(hit) for hit in prompt.sources(reply.text)]
-        marks["sources"] = since(started)
+                yield from reader.end_turn(decoding.tokens, said)
+        reader.finish(decoding.tokens)
+        return reader, decoding
 
+    def _conclude(self, asking: _Asking, reader: Reader, decoding: Decoding, emit: Emit) -> None:
+        """Find the sources, and give the answer."""
+        request, prompt, reply, marks = asking.request, asking.prompt, asking.reply, asking.marks
+        asking.mark("store")
+        sources = [Source.of(hit) for hit in prompt.sources(reply.text)]
+        asking.mark("sources")
+        # The first token comes from reading, and each of the others from a step.
+        speed = 1000 * max(len(reply.tokens) - 1, 0) / max(marks["decode"] - marks["read"], 1e-3)
         load_ms, self._load_ms = self._load_ms, 0.0
         assert reply.finish_reason
         way = describe_reuse(self.engine, self.pages, prompt, reader)

@@ -2,23 +2,26 @@
 
 A job's work is a generator. It yields a `Step` to have it run, and is sent the logits. Before reading it
 yields a `Turn`, and is sent how many tokens it may read. It looks in the store only then, so that jobs with
-a common prefix find each other's pages.
+a common prefix find each other's pages. It yields a future to wait for that, and `Leave` when it is done with the
+model: the rest of it then runs on a thread of its own, where it may block.
 """
 
 import queue
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from byheart.engines.base import Adapter, Engine, Step
+from byheart.engines.base import Adapter, Engine, PagedEngine, Step
 from byheart.errors import BusyError, ModelError
 from byheart.pages import PAGE_TOKENS
 from byheart.runtime.answer import Event
+from byheart.runtime.fairness import Fairness
 
 TURNS_AT_ONCE = 16  # a turn that finds its pages stored reads nothing, but checking thousands would stall the streams
+IDLE_SECONDS = 0.005  # while every job waits for the store, new and cancelled ones are looked for this often
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,13 @@ class Turn:
     left: int  # tokens still to be put in place
 
 
+class Leave:
+    """The last thing that a job's work may yield."""
+
+
+Need = Step | Turn | Future[None] | Leave
 Result = TypeVar("Result")
-Work = Generator[Step | Turn, Any, Result]
+Work = Generator[Need, Any, Result]
 Emit = Callable[[Event], None]
 Listener = Callable[[Event | Exception | None], None]
 
@@ -37,18 +45,27 @@ class Cancelled(Exception):
 
 
 class Job:
-    """Iterate over it for its events. A listener instead gets each, then an error or None, on the model's thread."""
+    """Iterate over it for its events. A listener instead gets each, then an error or None, on other threads."""
 
-    def __init__(self, work: Callable[[Emit], Work[None]], listener: Listener | None = None) -> None:
+    def __init__(
+        self, work: Callable[[Emit], Work[None]], listener: Listener | None = None, namespace: str = ""
+    ) -> None:
         self._events: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
         self.tell: Listener = listener or self._events.put
         self.work = work(self.tell)
-        self.need: Step | Turn | None = None
+        self.namespace = namespace
+        self.need: Need | None = None
+        self.seated_at = 0
         self.cancelled = False
 
     def cancel(self) -> None:
         """Stop after the present step. What was read so far is kept."""
         self.cancelled = True
+
+    def end(self, cause: Exception) -> None:
+        """Tell how its work has ended."""
+        with suppress(Exception):  # a listener that has gone must not take the thread with it
+            self.tell(None if isinstance(cause, StopIteration | Cancelled) else cause)
 
     def next_event(self) -> Event | None:
         """Wait for the next event. None follows the last."""
@@ -64,21 +81,33 @@ class Job:
             self.cancel()
 
 
+def require_room(job: Job, others: Iterable[Job], most: int) -> None:
+    """Each namespace has a queue of its own, so that none can fill another's."""
+    if (ahead := sum(other.namespace == job.namespace for other in others)) >= most:
+        raise BusyError(f"{ahead} requests are ahead of this one. Try again shortly.")
+
+
 class Scheduler:
     def __init__(self, engine: Engine, queue_limit: int | None = None) -> None:
         self._engine, self._limit = engine, queue_limit
-        self._waiting: deque[Job] = deque()
+        self._waiting: list[Job] = []  # those that were paused come first
         self._active: list[Job] = []
-        self._lock = threading.RLock()
+        self._leaving: set[Job] = set()
+        self._lock = threading.Condition()
         self._closed = False
-        self._rounds = 0
+        self._fairness = Fairness()
         self._thread: threading.Thread | None = None  # it lives only while there are jobs
 
     @property
     def load(self) -> tuple[int, int]:
         """How many jobs are running, and how many are waiting."""
         with self._lock:
-            return len(self._active), len(self._waiting)
+            return len(self._active) + len(self._leaving), len(self._waiting)
+
+    @property
+    def alone(self) -> bool:
+        """Whether one job has the model to itself."""
+        return len(self._active) == 1
 
     def require_open(self) -> None:
         if self._closed:
@@ -87,8 +116,8 @@ class Scheduler:
     def submit(self, job: Job) -> None:
         with self._lock:
             self.require_open()
-            if self._limit is not None and sum(self.load) >= self._engine.sequences + self._limit:
-                raise BusyError(f"{sum(self.load)} requests are ahead of this one. Try again shortly.")
+            if self._limit is not None:
+                require_room(job, [*self._waiting, *self._active, *self._leaving], self._engine.sequences + self._limit)
             self._waiting.append(job)
             if not self._thread:
                 self._thread = threading.Thread(target=self._serve, name="byheart", daemon=True)
@@ -100,11 +129,13 @@ class Scheduler:
             self._closed, thread = True, self._thread
         if thread:
             thread.join()
+        with self._lock:
+            self._lock.wait_for(lambda: not self._leaving)
 
     def _serve(self) -> None:
         while self._admit():
             for job in list(self._active):
-                if job.need is None:
+                if job.need is None or (isinstance(job.need, Future) and job.need.done()):
                     self._advance(job, None)
                 if job.need is not None and (job.cancelled or self._closed):
                     self._advance(job, Cancelled())
@@ -115,30 +146,54 @@ class Scheduler:
                     groups.setdefault(job.need.adapter, []).append((job, job.need))
             for group in groups.values():
                 self._run(group)
+            if not groups:
+                self._wait_for_store()
 
     def _admit(self) -> bool:
         with self._lock:
-            for job in list(self._waiting):
-                # A cancelled job ends at its first Turn, before it touches the engine.
-                if len(self._active) < self._engine.sequences or job.cancelled:
-                    self._waiting.remove(job)
-                    self._active.append(job)
+            self._fairness.round += 1
+            if self._waiting:
+                self._share_seats()
             if not self._active:
                 # OpenMP keeps a team for each thread that has run a model, and idle teams slow the busy ones.
-                self._thread = None
+                self._thread, self._fairness = None, Fairness()
             return bool(self._active)
+
+    def _share_seats(self) -> None:
+        while self._waiting:
+            job = self._fairness.next_to_sit(self._waiting, self._active)
+            if len(self._active) >= self._engine.sequences:
+                # Pages stay with their job while it is paused. A snapshot engine's one state would be overwritten.
+                if not isinstance(self._engine, PagedEngine) or not (
+                    paused := self._fairness.to_pause(job, self._active)
+                ):
+                    break
+                self._active.remove(paused)
+                self._waiting.insert(0, paused)
+            self._seat(job)
+        # A cancelled job ends where it waits, and one that has not begun does so before it touches the engine.
+        for job in [job for job in self._waiting if job.cancelled]:
+            self._seat(job)
+
+    def _seat(self, job: Job) -> None:
+        self._waiting.remove(job)
+        self._active.append(job)
+        self._fairness.seat(job)
 
     def _give_turn(self) -> None:
         readers = [(job.need.left, job) for job in self._active if isinstance(job.need, Turn)]
         if not readers:
             return
-        # The shortest and the oldest take turns: a question need not wait for a book, and a book still ends.
-        self._rounds += 1
-        _, job = readers[0] if self._rounds % 2 else min(readers, key=lambda reader: reader[0])
-        room = self._engine.batch if len(readers) == len(self._active) else PAGE_TOKENS
+        job = self._fairness.next_to_read(readers)
+        room = PAGE_TOKENS if any(isinstance(other.need, Step) for other in self._active) else self._engine.batch
         for _ in range(TURNS_AT_ONCE):
             if isinstance(job.need, Turn) and not job.cancelled:
                 self._advance(job, room)
+
+    def _wait_for_store(self) -> None:
+        writes = [job.need for job in self._active if isinstance(job.need, Future)]
+        if writes and len(writes) == len(self._active):
+            wait(writes, IDLE_SECONDS, FIRST_COMPLETED)
 
     def _run(self, group: list[tuple[Job, Step]]) -> None:
         results: list[Any]
@@ -152,8 +207,25 @@ class Scheduler:
     def _advance(self, job: Job, value: Any) -> None:
         try:
             job.need = job.work.throw(value) if isinstance(value, Exception) else job.work.send(value)
-        except Exception as end:
+        except Exception as cause:
             job.need = None
             self._active.remove(job)
-            with suppress(Exception):  # a listener that has gone must not take the thread with it
-                job.tell(None if isinstance(end, StopIteration | Cancelled) else end)
+            job.end(cause)
+        if isinstance(job.need, Leave):
+            with self._lock:
+                job.need = None
+                self._active.remove(job)
+                self._leaving.add(job)
+            try:
+                threading.Thread(target=self._conclude, args=[job], name="byheart-ending", daemon=True).start()
+            except RuntimeError:  # an interpreter that is exiting starts no thread
+                self._conclude(job)
+
+    def _conclude(self, job: Job) -> None:
+        try:
+            next(job.work)
+        except Exception as cause:
+            with self._lock:
+                self._leaving.remove(job)
+                self._lock.notify_all()
+                job.end(cause)

@@ -2,7 +2,9 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Literal
 
@@ -11,6 +13,7 @@ import numpy as np
 from byheart.engines.base import Adapter
 from byheart.errors import StoreError
 from byheart.pages import PAGE_TOKENS
+from byheart.runtime.store_writer import StoreWriter
 from byheart.store import DamagedError, Link, Match, Origin, Segment, Store, Tags
 
 
@@ -35,16 +38,30 @@ def as_imported(links: Sequence[Link], owner: str) -> list[Link]:
 
 class Shelf:
     def __init__(
-        self, store: Store, model: str, *, writes: bool, strict: bool = False, adapter: Adapter | None = None
+        self,
+        store: Store,
+        model: str,
+        *,
+        writes: bool,
+        strict: bool = False,
+        adapter: Adapter | None = None,
+        namespace: str = "",
+        began: float | None = None,
+        writer: StoreWriter | None = None,
     ) -> None:
-        """With `strict`, a failure to write is raised: storing is the job's whole purpose."""
+        """With `strict`, a failure to write is raised: storing is the job's whole purpose.
+
+        With a `writer`, changes are made later, on its thread, and `wait` must follow the last.
+        """
         self.notes: list[str] = []
         self.writes = writes
         self.written = 0
         self._store, self._model, self._strict = store, model, strict
+        self._writer = writer
+        self._changes: deque[Future[None]] = deque()
         self._used: dict[str, Tags] = {}
         self._bad: set[str] = set()
-        self._now = time.time()
+        self._namespace, self._now = namespace, began or time.time()
         # What was read under a memory goes when the memory does.
         self._sources = frozenset([adapter.owner + adapter.digest] if adapter and adapter.owner else [])
 
@@ -52,6 +69,14 @@ class Shelf:
         with self._forgiving():
             return [[m for m in matches if m.segment not in self._bad] for matches in self._store.find(links)]
         return [[] for _ in links]
+
+    def unfinished(self, links: Sequence[Link]) -> Future[None] | None:
+        """A write to wait for before looking for `links`: anyone's of them, or one that leaves no room for ours."""
+        while self._changes and self._changes[0].done():
+            self._changes.popleft().result()
+        if not self._writer:
+            return None
+        return self._writer.pending(link.key for link in links) or (self._writer.backlog() if self.writes else None)
 
     def open(self, match: Match, links: Sequence[Link]) -> Segment | None:
         """The matched segment, if it is sound and really has `links` from the matched place on."""
@@ -72,34 +97,63 @@ class Shelf:
         self.discard([name])
 
     def discard(self, names: Sequence[str], only_of: frozenset[str] | None = None) -> None:
-        if self.writes:
-            with self._forgiving():
-                self._store.discard(names, only_of=only_of)
+        self._change(lambda: self._store.discard(names, only_of=only_of))
+
+    def thin(self, needless: Callable[[], Sequence[str]], only_of: frozenset[str]) -> None:
+        """Discard the segments that are `needless` once all that was put so far is stored."""
+        self._change(lambda: self._store.discard(needless(), only_of=only_of))
 
     def use(self, name: str, tags: Tags) -> None:
         before = self._used.get(name, Tags())
         self._used[name] = Tags(before.holders | tags.holders, before.sources | tags.sources | self._sources)
 
     def put(
-        self, segment: Segment, kind: Literal["pages", "snapshot"], depth: int, tags: Tags, findable_from: int = 0
-    ) -> bool:
-        if not self.writes:
-            return False
-        self.flush()  # so that making room does not evict this segment's own prefix
-        with self._forgiving():
-            origin = Origin(kind, self._model, depth, self._now)
-            tags = Tags(tags.holders, tags.sources | self._sources)
-            self.written += self._store.put(segment, origin, tags, findable_from=findable_from)
+        self,
+        segment: Segment,
+        kind: Literal["pages", "snapshot"],
+        depth: int,
+        tags: Tags,
+        findable_from: int = 0,
+        *,
+        after: bytes | None = None,
+    ) -> None:
+        """A recurrent state is looked for with the link that it comes `after`."""
+        origin = Origin(kind, self._model, depth, self._now, self._namespace)
+        tags = Tags(tags.holders, tags.sources | self._sources)
+
+        def write() -> None:
+            try:
+                self.written += self._store.put(segment, origin, tags, findable_from=findable_from)
+            except StoreError:
+                self.writes = False  # what follows could not be found without this
+                raise
             self._bad.discard(segment.name)
-            return True
-        self.writes = False  # what follows could not be found without this
-        return False
+
+        self.flush()  # so that making room does not evict this segment's own prefix
+        self._change(write, [after] if after else [link.key for link in segment.links], sum(map(len, segment.blobs)))
 
     def flush(self) -> None:
         used, self._used = self._used, {}
-        if used and self.writes:
-            with self._forgiving():
-                self._store.use(used, self._now)
+        if used:
+            self._change(lambda: self._store.use(used, self._now))
+
+    def wait(self) -> None:
+        """Until every change has been made."""
+        changes, self._changes = self._changes, deque()
+        wait(changes)
+        for change in changes:
+            change.result()
+
+    def _change(self, make: Callable[[], None], keys: Sequence[bytes] = (), size: int = 0) -> None:
+        def change() -> None:
+            if self.writes:  # an earlier one may have failed by now
+                with self._forgiving():
+                    make()
+
+        if self._writer and self.writes:
+            self._changes.append(self._writer.submit(change, keys, size))
+        else:
+            change()
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:

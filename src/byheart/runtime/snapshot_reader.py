@@ -28,6 +28,7 @@ class SnapshotReader(Reader):
         self._ends: set[int] = set()  # lengths, in links, at which a whole block ends
         self._held = 0  # how many links the engine holds for us; none while that is uncertain
         self._open_end = False
+        self._saved: list[Link] = []  # the latest snapshot's, which may not be in the store yet
         self._spare: tuple[int, Blob] | None = None  # a length and its state, when the store will not have it
 
     def read(self, prompt: Prompt) -> Work[Logits]:
@@ -87,7 +88,7 @@ class SnapshotReader(Reader):
     def _cover(self, parts: Sequence[Part], head: list[int]) -> Work[Logits | None]:
         stops = self._plan(parts, head)
         links, logits = self._links, None
-        room = yield self._turn()
+        room = yield from self._turn(links)
         done = self._restore(links[: len(links) - self._open_end])
         self._count(cached=_tokens(links[:done]))
         while True:
@@ -97,7 +98,7 @@ class SnapshotReader(Reader):
             if done == len(links):
                 return logits
             if self.computed:
-                room = yield self._turn()
+                room = yield from self._turn(())
             end = min(done + room // PAGE_TOKENS, len(links), *(stop for stop in stops if stop > done))
             tokens = [token for link in links[done:end] for token in link.tokens]
             self._held = 0  # a step that fails leaves a state that must not be saved
@@ -140,23 +141,26 @@ class SnapshotReader(Reader):
 
     def _save(self, links: list[Link]) -> None:
         """The engine must hold exactly `links`. A block's end gets a snapshot even if a longer one would serve."""
-        if not links or not self.shelf.writes:
+        if not links or not self.shelf.writes or links == self._saved:
             return
-        found = self.shelf.find(links)
-        if any(match.links == len(links) or len(links) not in self._ends for match in found[-1]):
+        if any(match.links == len(links) or len(links) not in self._ends for match in self.shelf.find(links[-1:])[0]):
             return
+        self._saved = links
         tags = self._tags[min(len(links), len(self._tags)) - 1]
         findable_from = 0 if self._engine.trimmable else len(links) - 1
-        if self.shelf.put(Segment(links, [self._engine.save()]), "snapshot", 0, tags, findable_from):
-            self.shelf.discard(self._superseded(_shared(found), len(links)), only_of=tags.holders)
+        self.shelf.put(Segment(links, [self._engine.save()]), "snapshot", 0, tags, findable_from)
+        ends = self._ends
+        self.shelf.thin(lambda: self._superseded(links, ends), only_of=tags.holders)
 
-    def _superseded(self, shared: list[Match], length: int) -> list[str]:
-        """The snapshots that a new one of `length` links makes needless."""
+    def _superseded(self, links: list[Link], ends: set[int]) -> list[str]:
+        """The snapshots that the new one of `links` makes needless. Those at the `ends` of blocks stay."""
+        length, name = len(links), Segment(links, []).name
+        shared = [match for match in _shared(self.shelf.find(links)) if match.segment != name]
         older = [
             match.segment
             for match in sorted(shared, key=lambda match: match.links)
             if match.links - (match.place + 1) <= min(LOST_LINKS, match.place)
-            and match.links not in self._ends
+            and match.links not in ends
             and not (match.place + 1 == length < match.links)  # that one goes on from the new one
         ]
         # A state that cannot be trimmed serves no branch, so the first and the latest before it stay.

@@ -40,7 +40,7 @@ ROUTES = (
 def make_app(service: Service, access: Access) -> FastAPI:
     # FastAPI's own documentation loads scripts from elsewhere, and a redirect would put a client's path in a header.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.service = service
+    app.state.service, app.state.access = service, access
     app.add_middleware(Gate, access)
     for routes in ROUTES:
         app.include_router(routes.router)
