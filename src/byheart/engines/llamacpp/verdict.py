@@ -17,9 +17,13 @@ import llama_cpp
 import byheart._native as native
 from byheart.errors import ModelError, StoreError
 from byheart.files import replacing
+from byheart.models.header import shards
 from byheart.pages import choose_kernels
 from byheart.settings import Settings
 
+# The child's time limit. It reads the weights, perhaps from a slow disk, and runs a few hundred tokens.
+LEAST_SECONDS = 120
+SECONDS_A_GIGABYTE = 60
 _CHILD = (
     "import sys; from byheart.engines.libraries import import_llama; import_llama(); "
     "from byheart.engines.llamacpp.self_check import main; main(*sys.argv[1:])"
@@ -50,7 +54,18 @@ def get_verdict(path: Path, digest: str, settings: Settings, progress: Callable[
         progress("Checking the attention hook on this model, once")
     arguments = [str(path), choose_kernels(settings.kernels), str(settings.threads)]
     command = [sys.executable, "-P", "-c", _CHILD, *arguments]
-    child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    limit = LEAST_SECONDS + SECONDS_A_GIGABYTE * sum(shard.stat().st_size for shard in shards(path)) / 1e9
+    try:
+        child = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=limit
+        )
+    except subprocess.TimeoutExpired as late:
+        if b'{"refusal"' in (late.stdout or b""):  # llama.cpp by itself has run the model
+            return Verdict(f"the hook's self-check did not end within {limit:.0f} s")
+        raise ModelError(
+            f"llama.cpp did not load and run {path} within {limit:.0f} s. "
+            "Try again when the machine is less busy, or use another model."
+        ) from None
     reports = [json.loads(line) for line in child.stdout.splitlines() if line.startswith("{")]
     if not reports:
         cause = next((line for line in child.stderr.splitlines() if "GGML_ASSERT" in line), f"exit {child.returncode}")
