@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -30,9 +31,9 @@ def trained(configure, home):
     ],
 )
 def test_without_a_classifier_whole_words_decide(configure, text, role, reason):
-    configure(EXAMPLE)
+    configure(re.sub(r"(?ms)^examples = \[.*?\]$", "", EXAMPLE))
     choice = Roles(load_settings()).choose("auto", text)
-    assert choice.role.name == role and reason in choice.reason and "roles train" in choice.reason
+    assert choice.role.name == role and reason in choice.reason and "no role has examples" in choice.reason
 
 
 def test_an_explicit_role_comes_first_then_the_classifier_then_keywords(trained):
@@ -53,7 +54,38 @@ def test_an_unsure_classifier_gives_way(trained, monkeypatch):
 def test_a_role_that_was_removed_since_training_is_never_chosen(trained, configure):
     configure(EXAMPLE.split("[roles.ui]")[0])
     choice = Roles(load_settings()).choose("auto", "Make a login form")
-    assert "ui" not in choice.scores and "changed since" in choice.reason
+    assert set(choice.scores) == {"general", "datasets", "analysis"}
+
+
+COOK = "[roles.cook]\nexamples = ['How long do I boil an egg?', 'A recipe for bread']\n"
+VET = "[roles.vet]\nexamples = ['My dog is limping', 'The cat will not eat']\n"
+BANKER = "[roles.banker]\nexamples = ['Open a savings account', 'What is my interest rate?']\n"
+
+
+def routed(text):
+    role = Roles(load_settings()).choose("auto", text).role
+    return role and role.name
+
+
+def test_examples_are_trained_on_first_use_and_when_they_change(configure, home, monkeypatch):
+    trainings, fit = [], routing._fit
+    monkeypatch.setattr(routing, "_fit", lambda *given: trainings.append(1) or fit(*given))
+    configure(COOK + VET)
+    assert [routed("Baking a cake"), routed("My puppy is sick"), len(trainings)] == ["cook", "vet", 1]
+    configure(COOK + VET + BANKER)
+    assert [routed("A loan from the bank"), routed("Baking a cake"), len(trainings)] == ["banker", "cook", 2]
+    (home / routing.CACHE_NAME).write_text("{")
+    assert routed("A loan from the bank") == "banker"
+
+
+def test_examples_from_files_outlast_a_change_of_the_others(configure, home):
+    configure(f"{COOK}[roles.sailor]\n")
+    more = [("When does the ferry leave?", "sailor"), ("How do I hoist a sail?", "sailor")]
+    routing.train(home, list(load_settings().roles.values()), more)
+    saved = (home / routing.FILE_NAME).read_bytes()
+    configure(f"{COOK}{VET}[roles.sailor]\n")
+    assert [routed("My puppy is sick"), routed("Is there a boat today?")] == ["vet", "sailor"]
+    assert (home / routing.FILE_NAME).read_bytes() == saved
 
 
 def test_a_damaged_classifier_is_passed_over_and_a_newer_one_is_kept(trained, home):

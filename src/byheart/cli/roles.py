@@ -48,7 +48,7 @@ def train(
     files: Annotated[list[Path] | None, typer.Argument(help='JSON Lines of more {"text": ..., "role": ...}.')] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train the classifier of --role auto on the roles' examples."""
+    """Train the classifier of --role auto with more examples, and show how well it does."""
     from byheart.runtime import routing
 
     with open_host() as host:

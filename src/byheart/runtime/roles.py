@@ -52,6 +52,7 @@ class Roles:
     def __init__(self, settings: Settings, progress: Callable[[str], None] | None = None) -> None:
         self._settings, self._progress = settings, progress
         self._roles = list(settings.roles.values())
+        self.router = routing.Router(settings.home, self._roles)
         self._library = Library(settings.home)
         self.memories = Memories(settings.home)
         self._adapters: dict[tuple[str, Path], tuple[str, Adapter]] = {}
@@ -184,7 +185,7 @@ class Roles:
         scores, doubt = self._classify(text, download)
         keywords = routing.matched_keywords(self._roles, text)
         if name := routing.clear_winner(scores):
-            reason = f"the classifier chose it, with a score of {scores[name]:.2f}" + (doubt and f", though {doubt}")
+            reason = f"the classifier chose it, with a score of {scores[name]:.2f}"
             return Choice(self.get(name), asked, reason, scores, keywords)
         doubt = doubt or "the classifier is unsure"
         if keywords:
@@ -194,15 +195,14 @@ class Roles:
         return Choice(self.default, asked, f"{outcome}: no keyword matched, and {doubt}", scores)
 
     def _classify(self, text: str, download: bool) -> tuple[dict[str, float], str]:
-        """The classifier's scores, and what is amiss with it. Routing goes on without one that is broken."""
+        """The classifier's scores, or else why there are none. Routing goes on without one that is broken."""
         try:
-            if not (classifier := routing.Classifier.load(self._settings.home)):
-                return {}, "no classifier has been trained (`byheart roles train`)"
+            if not (classifier := self.router.classifier(download=download)):
+                return {}, "no role has examples"
             scores = classifier.scores(text, download=download)
         except ByheartError as error:
             return {}, f"the classifier cannot run ({error})"
-        doubt = "the examples have changed since `byheart roles train`" if classifier.is_outdated(self._roles) else ""
-        return {name: score for name, score in scores.items() if name in self._settings.roles}, doubt
+        return {name: score for name, score in scores.items() if name in self._settings.roles}, ""
 
     def _admit(self, role: Role) -> None:
         key, home = f"roles.{role.name}", self._settings.home

@@ -71,6 +71,10 @@ def prepare(service: Service, roles: Sequence[str], tell: Callable[[str], None])
             embed(["fetch"])
     except ModelError as error:
         tell(f"Packs will be searched by words alone, and embeddings are off. {error}")
+    try:
+        service.roles.router.classifier()  # which trains it if the examples have changed
+    except ByheartError as error:
+        tell(f"Questions will be routed by keywords alone. {error}")
     for role, problem in service.roles.preload(service.pool, roles).items():
         tell(f"The role {role} did not load. {problem}" if problem else f"Loaded the role {role}.")
     # From here on no code path can start a download, whatever a request asks of it.
