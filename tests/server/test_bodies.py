@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from byheart.server import json_input
+from byheart.server.faults import Fault
 from tests.server.serving import CITY
 from tests.server.test_responses import CODEX
 
@@ -83,6 +85,29 @@ def test_a_fault_names_its_field(server, route, fields, named):
 def test_what_is_no_json_object_is_refused(server, data):
     routes = [*GOOD, "/v1/messages/count_tokens", "/v1/embeddings", "/api/show", "/api/embed", "/v1/packs"]
     assert {server.http.post(route, content=data).status_code for route in routes} == {400}
+
+
+@pytest.mark.parametrize("value", ["[]", "0", '""', '{"a":"\\\\"}'])
+def test_a_body_of_countless_values_is_refused_unparsed(monkeypatch, value):
+    monkeypatch.setattr(json_input.json, "loads", lambda *_, **__: pytest.fail("It was parsed."))
+    with pytest.raises(Fault, match="over 300,000 JSON values"):
+        json_input.load_json(f'{{"a": "\\"", "b": [{",".join([value] * 300_000)}]}}'.encode())
+
+
+def test_brackets_and_commas_in_a_text_are_no_values():
+    texts = ["\\", '"[],' * 400_000]
+    assert json_input.load_json(json.dumps(texts).encode()) == texts
+
+
+def test_countless_values_are_refused_on_every_route_and_inside_calls(server):
+    data = json.dumps({"messages": HELLO, "novelty": [[]] * 200_000})
+    routes = [*GOOD, "/v1/messages/count_tokens", "/v1/embeddings", "/api/show", "/api/embed"]
+    assert {server.http.post(route, content=data).status_code for route in routes} == {413}
+    function = {"name": "weather", "arguments": json.dumps({"a": [[]] * 50_000})}
+    messages = [{"role": "assistant", "tool_calls": [{"function": function}]}] * 4
+    body = {"messages": messages, "input": [{"type": "function_call", **function}] * 4}
+    assert {server.http.post(route, json=body).status_code for route in (CHAT, RESPONSES, "/api/chat")} == {413}
+    assert "over 100 unknown" in server.chat(**{f"field{number}": 1 for number in range(101)}).text
 
 
 def test_half_a_character_and_unknown_fields_are_let_through(server):

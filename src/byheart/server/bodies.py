@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,6 +12,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from byheart.runtime.request import Message, Request, Sampling, Tool
 from byheart.server.faults import Fault, wrong
+from byheart.server.json_input import load_json, require_few_values
+from byheart.server.spelling import nearest
 
 Json = dict[str, Any]
 Item = TypeVar("Item")
@@ -20,7 +21,9 @@ OneOrMore = Annotated[list[Item], BeforeValidator(lambda value: [value] if isins
 Seed = Annotated[int | None, BeforeValidator(lambda seed: None if seed == -1 else seed)]  # -1 is llama.cpp's "any"
 
 MOST_MESSAGES = 20_000
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+MOST_UNKNOWN_FIELDS = 100
+OWN_FIELDS = {"packs": "packs", "memory": "memory", "memories": "memory", "store": "store"}  # by their likely spellings
+LONG_FIELD = 7  # a shorter name is one letter away from other servers' own fields, as `model` is from `models`
 # Claude Code opens its system prompt with this line, and changes it on every request.
 _BILLING = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
@@ -59,9 +62,20 @@ class Shape(BaseModel):
             raise Fault(400, f"The body is not valid JSON: {error}. Send a JSON object in UTF-8.") from None
 
     def unknown(self) -> list[str]:
-        """A note for the trace. Clients add fields with each release, so refusing new ones would break them."""
+        """A note for the trace. Clients add fields with each release, so only near misses of ours are refused."""
         names = [name[:40] for name in self.model_extra or () if name not in self.harmless and name not in self.refused]
+        if len(names) > MOST_UNKNOWN_FIELDS:
+            raise Fault(400, f"The body has over {MOST_UNKNOWN_FIELDS} unknown fields. Leave them out.")
+        for name in names:
+            if meant := self.meant(name):
+                raise wrong(name, f"there is no such field. Did you mean `{meant}`?")
         return [f"Ignored the unknown fields {', '.join(names[:20])}."] if names else []
+
+    def meant(self, name: str) -> str | None:
+        """The field that was left out, and that an unknown `name` is a near miss of."""
+        fields = {field.alias or known: known for known, field in type(self).model_fields.items()}
+        absent = [spelled for spelled, known in fields.items() if known not in self.model_fields_set]
+        return nearest(name, (spelled for spelled in absent if len(spelled) >= LONG_FIELD), 1)
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,10 @@ class Body(Shape):
 
     @abstractmethod
     def call(self) -> Call: ...
+
+    def meant(self, name: str) -> str | None:
+        own = nearest(name.casefold(), OWN_FIELDS, 1)
+        return OWN_FIELDS[own] if own else super().meant(name)
 
     def make_call(self, messages: Sequence[Message], notes: Iterable[str], sampling: Shape, **fields: Any) -> Call:
         """`sampling` has fields that are named as Sampling's are, with its API's defaults."""
@@ -121,15 +139,6 @@ class Function(Shape):
         return Tool(self.name, self.description, self.parameters)
 
 
-def load_json(data: bytes) -> Any:
-    text = data.decode("utf-8-sig")
-    value = json.loads(text, parse_float=_finite, parse_constant=_finite)
-    # JavaScript cuts strings in mid-character, and the half that is left cannot be stored or sent on.
-    return (
-        json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace")) if _SURROGATE.search(text) else value
-    )
-
-
 def text_of(parts: Sequence[Part], field: str, role: str, notes: list[str]) -> str:
     """Parts as one text. An agent cannot take back what a tool returned, so there the rest is only left out."""
     texts = []
@@ -147,6 +156,11 @@ def text_of(parts: Sequence[Part], field: str, role: str, notes: list[str]) -> s
             notes.append("Dropped the billing line from the system prompt.")
         texts.append(text)
     return "\n".join(filter(None, texts))
+
+
+def require_small_arguments(arguments: Iterable[str | Json]) -> None:
+    """Calls bring JSON inside strings, which the body's own count has passed over."""
+    require_few_values("".join(each for each in arguments if isinstance(each, str)).encode())
 
 
 def tool_call(call_id: str, name: str, arguments: str | Json, field: str) -> Json:
@@ -176,9 +190,3 @@ def find_tool(tools: Sequence[Tool], name: str) -> Tool:
 
 def skipped_tool(kind: str) -> str:
     return f"Skipped the hosted tool {kind[:40]}, which only its vendor can run."
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number

@@ -1,15 +1,20 @@
 """The names that a request may give as its model. None is a path, and none needs a download."""
 
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 from byheart import models
 from byheart.models.names import PRESETS, split_weights
 from byheart.runtime.roles import AUTO, Choice, Roles
 from byheart.server.faults import Fault
+from byheart.server.spelling import nearest
 from byheart.settings import Settings
 
 _SHOWN = 20
+# Clients send these by themselves, so one is no slip even where a role's name resembles it.
+_HOSTED = re.compile(r"(gpt|chatgpt|gemini|grok|codex|sonnet|opus|haiku|o\d)(-.*)?")
 
 
 class UnknownModel(Fault):
@@ -37,10 +42,21 @@ class Names:
         found, file = self._models(), PureWindowsPath(name).name.removesuffix(".gguf") if name.endswith(".gguf") else ""
         if model := found.get(name) or found.get(file):
             return choice, self._settings.model_copy(update={"model": model})
-        message = f"The model {name[:100]!r} is not found. Use one of: {', '.join(list(self.listed())[:_SHOWN])}."
-        # Whoever names a preset means that model, and no other will do.
-        kind = Fault if split_weights(name)[0] in PRESETS else UnknownModel
-        raise kind(404, message, code="model_not_found", field="model")
+        # Whoever names a preset means that model, and no other will do. So does whoever nearly names one of ours.
+        is_preset = split_weights(name)[0] in PRESETS
+        meant = None if is_preset else self._meant(file or name, found)
+        remedy = f"Did you mean {meant!r}?" if meant else f"Use one of: {', '.join(list(self.listed())[:_SHOWN])}."
+        kind = Fault if is_preset or meant else UnknownModel
+        raise kind(404, f"The model {name[:100]!r} is not found. {remedy}", code="model_not_found", field="model")
+
+    def _meant(self, name: str, model_names: Iterable[str]) -> str | None:
+        """The name that `name` is a near miss of. The longer it is, the more slips it may have."""
+        if _HOSTED.fullmatch(name):
+            return None
+        roles = [each for role in self._settings.roles.values() for each in (role.name, *role.aliases)]
+        known = {each.casefold(): each for each in (*model_names, *roles, *PRESETS, "default", *[AUTO] * bool(roles))}
+        near = nearest(name.casefold(), known, 0 if len(name) < 3 else 1 if len(name) < 10 else 2)
+        return near and known[near]
 
     def _models(self) -> dict[str, str]:
         found = {self.default: self._settings.model}

@@ -25,7 +25,7 @@ from byheart.server.bodies import (
     Shape,
 )
 from byheart.server.faults import Fault
-from byheart.server.openai_chat import Offered, offered_tools
+from byheart.server.openai_chat import Offered, as_messages, offered_tools
 from byheart.server.openai_common import token_logprobs
 from byheart.server.service import Caller
 
@@ -104,8 +104,7 @@ class Chat(Ask):
 
     def call(self) -> Call:
         notes: list[str] = []
-        messages = [turn.message(f"messages[{number}]", notes) for number, turn in enumerate(self.messages)]
-        return self.ask(messages, notes, tools=offered_tools(self.tools, notes))
+        return self.ask(as_messages(self.messages, notes), notes, tools=offered_tools(self.tools, notes))
 
     def said(self, text: str = "", thinking: str = "", calls: Sequence[ToolCall] = ()) -> Json:
         functions = [

@@ -1,6 +1,6 @@
 """OpenAI's /v1/chat/completions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal
 
 from fastapi import APIRouter
@@ -19,6 +19,7 @@ from byheart.server.bodies import (
     Json,
     Shape,
     assistant,
+    require_small_arguments,
     skipped_tool,
     text_of,
     tool_call,
@@ -102,7 +103,7 @@ class Chat(Sampled):
 
     def call(self) -> Call:
         notes: list[str] = []
-        messages = [turn.message(f"messages[{number}]", notes) for number, turn in enumerate(self.messages)]
+        messages = as_messages(self.messages, notes)
         if self.chat_template_kwargs.model_extra:
             raise wrong("chat_template_kwargs", "byheart honours only enable_thinking. Leave out the rest.")
         if self.top_logprobs and not self.logprobs:
@@ -148,6 +149,11 @@ class ChatWriter(ChunkWriter):
 
     def _chances(self, said: Text | Answer) -> Json | None:
         return {"content": token_logprobs(said.logprobs), "refusal": None} if self._logprobs else None
+
+
+def as_messages(turns: Sequence[Turn], notes: list[str]) -> list[Json]:
+    require_small_arguments(call.function.arguments for turn in turns for call in turn.tool_calls)
+    return [turn.message(f"messages[{number}]", notes) for number, turn in enumerate(turns)]
 
 
 def offered_tools(offered: Iterable[Offered], notes: list[str]) -> list[Tool]:

@@ -15,6 +15,7 @@ from byheart.server.bodies import (
     Json,
     Shape,
     assistant,
+    require_small_arguments,
     skipped_tool,
     text_of,
     tool_call,
@@ -164,6 +165,7 @@ class Ask(Drawn):
 
     def _messages(self, notes: list[str]) -> list[Json]:
         messages: list[Json] = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        require_small_arguments(item.arguments for item in self.input)
         said = (item.message(f"input[{number}]", notes) for number, item in enumerate(self.input))
         for role, run in groupby(filter(None, said), lambda message: message["role"]):
             # One turn's reasoning, text and calls are separate items here, and one message to a template.
