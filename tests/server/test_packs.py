@@ -62,13 +62,14 @@ def test_uploads_add_to_a_pack_whose_files_can_be_shown_and_forgotten(server):
 
 
 def test_a_key_s_files_are_its_own_and_have_a_share_of_the_quota(serve, model, tmp_path):
+    bulk = "This fact is worth keeping.\n" * 4000  # its passages are alike, so few are embedded
     (tmp_path / "a.md").write_text("The operator's.")
     model.read("shared", tmp_path / "a.md", texts="More.")
     server = serve("--api-key", "first", "--api-key", "second", env={"BYHEART_QUOTA": "1MB"})
-    assert server.upload("big", {"a.md": prose("One", 3000), "b.md": "Short."}, key="first").status_code == 200
-    refused = server.upload("big", {"c.md": prose("Two", 6000)}, key="first")
+    assert server.upload("big", {"a.md": bulk, "b.md": "Short."}, key="first").status_code == 200
+    refused = server.upload("big", {"c.md": bulk * 2}, key="first")
     assert (refused.status_code, refused.json()["error"]["code"]) == (413, "quota_exceeded")
-    assert server.upload("own", {"a.md": prose("Three", 3000)}, key="second").status_code == 200
+    assert server.upload("own", {"a.md": bulk}, key="second").status_code == 200
 
     def call(method, key, **params):
         return server.http.request(method, "/v1/documents", params=params, headers=bearer(key))
@@ -78,4 +79,4 @@ def test_a_key_s_files_are_its_own_and_have_a_share_of_the_quota(serve, model, t
     assert call("GET", "first", pack="shared", file=str(tmp_path / "a.md")).status_code == 404
     assert str(tmp_path) not in server.http.get("/v1/packs/shared", headers=bearer("first")).text
     assert call("DELETE", "first", pack="big", file="a.md").json()["dropped"] == ["a.md"]
-    assert server.upload("more", {"a.md": prose("Four", 3000)}, key="first").status_code == 200
+    assert server.upload("more", {"a.md": bulk}, key="first").status_code == 200

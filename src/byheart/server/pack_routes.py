@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import threading
 from collections.abc import AsyncIterator, Sequence
 from pathlib import PureWindowsPath
@@ -29,11 +30,13 @@ from byheart.server.answering import (
     when_gone,
 )
 from byheart.server.bodies import Json
-from byheart.server.faults import Fault, stopping, wrong
+from byheart.server.faults import Fault, wrong
 from byheart.server.names import public_name, split_pack
 from byheart.server.service import Caller
+from byheart.server.spelling import nearest
 
 MOST_FILES = 1000
+FIELDS = ("name", "files", "description", "model", "replace", "stream")
 router = APIRouter()
 
 
@@ -88,15 +91,12 @@ def passage(http: Http, pack: str, passage: int) -> Response:
 @router.post("/v1/packs")
 async def create_pack(http: Http) -> Response:
     caller = Caller.of(http)
-    caller.service.indexers.check()
+    caller.indexers.check()
     form = await http.form(max_files=MOST_FILES)
     updates, gone = Mailbox[Json | Exception](), threading.Event()
     keys = len(http.app.state.access.keys)
     limit = caller.service.settings.quota // keys if keys else None
-
-    def check() -> None:
-        if gone.is_set() or caller.service.stopping:
-            raise stopping()
+    check = functools.partial(caller.check, gone)
 
     def report(stage: str, done: int, total: int) -> None:
         check()
@@ -104,7 +104,7 @@ async def create_pack(http: Http) -> Response:
 
     async def work() -> None:
         try:
-            updates.put({"pack": await caller.service.indexers.run(lambda: _make(caller, form, limit, report, check))})
+            updates.put({"pack": await caller.indexers.run(lambda: _make(caller, form, limit, report, check))})
         except QuotaError as error:
             updates.put(Fault(413, str(error), code="quota_exceeded"))
         except Exception as error:
@@ -133,6 +133,9 @@ async def _frames(update: Json, updates: Mailbox[Json | Exception], namespace: s
 
 
 def _make(caller: Caller, form: FormData, limit: int | None, report: Report, check: Check) -> Json:
+    for field in form:
+        if field not in FIELDS and (meant := nearest(field, FIELDS, 1)):
+            raise wrong(field, f"there is no such field. Did you mean `{meant}`?")
     name, given = _text(form, "name"), form.getlist("files")
     files = [file for file in given if isinstance(file, UploadFile)]
     if not name:
