@@ -80,10 +80,11 @@ class Memories:
         return keeping.reset_memory(self._host, name)
 
     def export(self, name: str, file: str | os.PathLike[str], *, force: bool = False) -> None:
-        """A file that exists is overwritten only with `force`."""
+        """An earlier export is overwritten, and any other file only with `force`."""
+        from byheart.memories.archive import is_export
         from byheart.runtime.memory_exchange import export_memory
 
-        export_memory(self._host, name, Path(file), force=force)
+        export_memory(self._host, name, Path(file), force=force or is_export(Path(file)))
 
     def import_(self, file: str | os.PathLike[str], *, name: str | None = None, replace: bool = False) -> Memory:
         from byheart.runtime.memory_exchange import import_memory

@@ -17,6 +17,7 @@ from byheart.runtime.prompt import Prompter
 from tests.packs.test_folders import make
 from tests.reuse.rig import manual, prose
 
+FIXTURES = Path(__file__).parents[1] / "release" / "0.1.0"
 SHORT = ("--max-tokens", 1)
 
 
@@ -63,6 +64,16 @@ def test_the_library_shows_prints_and_forgets(model, docs):
     model.packs.remove("hb")
     with pytest.raises(byheart.NotFoundError):
         model.packs.show("hb")
+
+
+def test_the_library_s_export_overwrites_only_an_earlier_one(home, docs):
+    with byheart.load(FIXTURES / "tiny.gguf") as model:
+        model.memories.import_(FIXTURES / "ferry.zip")
+        for _ in range(2):
+            model.memories.export("ferry", docs / "ferry.zip")
+        with pytest.raises(byheart.InputError, match="force"):
+            model.memories.export("ferry", docs / "a.md")
+    assert "Quill" in (docs / "a.md").read_text()
 
 
 def test_an_update_tokenizes_what_changed_and_counts_as_a_new_pack_does(model, monkeypatch):
@@ -134,10 +145,9 @@ def test_weights_in_use_are_freed_by_their_last_user(model, monkeypatch):
     ],
 )
 def test_no_command_overwrites_a_file_unasked(run, docs, command, file):
-    fixtures = Path(__file__).parents[1] / "release" / "0.1.0"
     run("read", "hb", docs)
-    run("memories", "import", fixtures / "ferry.zip", "-m", fixtures / "tiny.gguf")
-    Path("run.json").write_bytes((fixtures / "run.json").read_bytes())
+    run("memories", "import", FIXTURES / "ferry.zip", "-m", FIXTURES / "tiny.gguf")
+    Path("run.json").write_bytes((FIXTURES / "run.json").read_bytes())
     Path(file).write_text("Mine")
     status, _, err = run(*command.split())
     assert status == 1 and "--force" in err and Path(file).read_text() == "Mine"

@@ -151,8 +151,9 @@ class Rig:
 
     def on_disk(self, text):
         """Whether some segment has the tokens of a word or phrase. One that a segment's end splits is missed."""
-        wanted = json.dumps(self.runner.engine.tokenizer.encode(text))[1:-1]
+        # A space before it may be part of its first token.
+        wanted = [json.dumps(self.runner.engine.tokenizer.encode(form))[1:-1] for form in (text, f" {text}")]
         stored = (
             [token for link in self.store.open(path.stem).links for token in link.tokens] for path in self.files()
         )
-        return any(wanted in json.dumps(tokens) for tokens in stored)
+        return any(form in json.dumps(tokens) for tokens in stored for form in wanted)

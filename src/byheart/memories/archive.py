@@ -80,6 +80,14 @@ def read_label(source: Path) -> tuple[str, Label | None]:
         return TTT, label
 
 
+def is_export(file: Path) -> bool:
+    """Whether byheart wrote `file` from a memory."""
+    try:
+        return read_label(file)[1] is not None
+    except InputError:
+        return False
+
+
 def unpack(source: Path, label: Label, folder: Path) -> None:
     """Copy a LoRA's files into `folder`, and verify them."""
     with _distrusting(source), ZipFile(source) as archive:
