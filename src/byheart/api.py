@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 from byheart.errors import ModelError
 from byheart.memories import Memory
-from byheart.runtime import keeping, packing
+from byheart.runtime import keeping, pack_files, packing
 from byheart.runtime.answer import Answer, Event, Text, Usage
 from byheart.runtime.host import Host, Options, Paths, Texts, pack_update
 from byheart.runtime.packing import Pack, Report
@@ -104,14 +104,18 @@ class Packs:
 
     def text(self, name: str, *files: str | os.PathLike[str]) -> str:
         """The stored text of these files, or of all."""
-        return packing.pack_text(self._library.open(name), [os.fspath(file) for file in files], by_path=True)
+        return pack_files.pack_text(self._library.open(name), _strings(files), by_path=True)
 
     def forget(self, name: str, *files: str | os.PathLike[str]) -> list[str]:
         """Remove files, which then stay out on a refresh. Returns their names."""
-        return packing.forget_files(self._store, self._library, name, [os.fspath(file) for file in files], by_path=True)
+        return pack_files.forget_files(self._store, self._library, name, _strings(files), by_path=True)
 
     def remove(self, name: str) -> None:
         packing.remove_pack(self._store, self._library, name)
+
+
+def _strings(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    return [os.fspath(path) for path in paths]
 
 
 class Model:

@@ -16,7 +16,8 @@ from byheart.packs import Document, Library, Skipped, Update, building, packfile
 from byheart.packs import library as library_module
 from byheart.packs.freshness import is_outdated
 from byheart.runtime.pack_change import PackChange
-from byheart.runtime.packing import forget_files, open_packs, remove_pack
+from byheart.runtime.pack_files import forget_files
+from byheart.runtime.packing import open_packs, remove_pack
 from byheart.store import Store
 from tests.packs.test_folders import make
 
@@ -158,6 +159,16 @@ def test_a_folder_that_is_not_mounted_keeps_its_files(read, forget, stored, docs
     assert len(stored()) == 4
     forget(docs)
     assert read(tmp_path / "away").added == ["a.md", "b.md", "sub/c.md"] and read().stale == []
+
+
+def test_a_mount_point_inside_a_folder_keeps_its_files_too(read, docs, monkeypatch):
+    with monkeypatch.context() as mounted:
+        mounted.setattr(os.path, "ismount", lambda path: path.endswith("sub"))
+        read(make(docs, {"plain/d.md": "Delta"}))
+    for file in ("sub/c.md", "plain/d.md"):
+        (docs / file).unlink()
+    changes = read()
+    assert (changes.stale, changes.dropped) == (["sub/c.md"], ["plain/d.md"])
 
 
 def test_forgotten_files_stay_out_until_they_are_named(read, forget, stored, library, docs):

@@ -15,7 +15,8 @@ import pytest
 from byheart.errors import ByheartError
 from byheart.packs import Library, PackFile, Update, search
 from byheart.runtime.pack_change import PackChange
-from byheart.runtime.packing import forget_files, make_pack, remove_pack
+from byheart.runtime.pack_files import forget_files
+from byheart.runtime.packing import make_pack, remove_pack
 from byheart.runtime.removal import remove_leftovers
 from byheart.store.catalogue import Catalogue
 from tests.reuse.rig import prose

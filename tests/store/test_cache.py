@@ -160,6 +160,12 @@ def test_a_mapped_segment_is_checked_again_once_its_file_changes(store):
         store.open(name)
 
 
+def test_only_the_latest_segments_stay_mapped(store, monkeypatch):
+    monkeypatch.setattr("byheart.store.folder.MAPPED_SEGMENTS", 2)
+    first, _, last = (store.open(put(store, number).name) for number in range(3))
+    assert store.open(last.name) is last and store.open(first.name) is not first
+
+
 def test_what_a_crash_left_is_swept_by_the_next_writer(store):
     put(store, 1)
     store.close()

@@ -90,7 +90,7 @@ def text(
     as_json: options.Json = False,
 ) -> None:
     """Print the text that a pack has stored."""
-    from byheart.runtime.packing import pack_documents, pack_text
+    from byheart.runtime.pack_files import pack_documents, pack_text
 
     with open_home() as (_, library):
         pack = library.open(name)
@@ -106,7 +106,7 @@ def forget(
     as_json: options.Json = False,
 ) -> None:
     """Remove files from a pack, with all that was derived from them. They stay out on a refresh."""
-    from byheart.runtime.packing import forget_files
+    from byheart.runtime.pack_files import forget_files
 
     with open_home() as (store, library):
         gone = forget_files(store, library, name, files, by_path=True)

@@ -1,6 +1,7 @@
 """Reading a large pack's passages on the machines of a Ray cluster."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
@@ -25,6 +26,7 @@ def warm(
     choice, tell = host.reading_role(role), host.progress or (lambda _: None)
     settings = host.roles.settings(choice)
     require_local(settings, "Reading ahead")
+    began = time.time()
     packs = [host.library.open(name) for name in names]
     with connected(address), host.runner(choice) as leased:
         runner, adapter = local(leased, "Reading ahead"), host.roles.adapter(choice, download=True)
@@ -32,5 +34,7 @@ def warm(
             tell(f"The pack {pack.name!r} fits the window, so it is one text, which this machine reads.")
         terms = Terms.of(runner, choice.role, adapter)
         with closing(Crew(terms.encode(), settings.threads, tell)) as crew:
-            read = functools.partial(spread, runner, adapter, terms, crew.read)
-            yield from warm_packs(runner, packs, adapter=adapter, announce=announce, report=report, spread=read)
+            read = functools.partial(spread, runner, adapter, terms, crew.read, began=began)
+            yield from warm_packs(
+                runner, packs, adapter=adapter, announce=announce, report=report, spread=read, began=began
+            )

@@ -24,12 +24,12 @@ Read = Callable[[Sequence[bytes]], Iterable[tuple[int, str, bytes]]]
 
 
 def spread(
-    runner: Runner, adapter: Adapter | None, terms: Terms, read: Read, parts: Sequence[Part]
+    runner: Runner, adapter: Adapter | None, terms: Terms, read: Read, parts: Sequence[Part], began: float | None = None
 ) -> Iterator[Progress]:
     """Have the passages of one pack that the store lacks read elsewhere, and store each as it comes back."""
     engine, size, total = runner.engine, runner.pages.size, sum(len(part.tokens) for part in parts)
     assert isinstance(engine, PagedEngine) and parts[0].block
-    shelf = Shelf(runner.store, runner.name, writes=True, strict=True, adapter=adapter)
+    shelf = Shelf(runner.store, runner.name, writes=True, strict=True, adapter=adapter, began=began)
     scope = runner.scope(adapter, parts[0].block.namespace)
     reader = PageReader(engine, runner.pages, scope, shelf, total, lambda _: None)
 

@@ -112,7 +112,7 @@ class Memories:
         from filelock import FileLock, Timeout
 
         for place in self._root.glob("*/"):
-            with suppress(Timeout, StoreError), FileLock(f"{place}.lock", mode=0o600, blocking=False):
+            with suppress(Timeout, StoreError), FileLock(f"{place}.lock", mode=0o600, timeout=0):
                 memory = decode((place / MANIFEST).read_bytes(), place.name) if (place / MANIFEST).exists() else None
                 # One that has learned something keeps its former revision on purpose.
                 revisions = [] if memory and memory.checksums else list(place.glob("r*-*"))

@@ -21,10 +21,13 @@ def build(
     documents: Sequence[Document],
     manifest: Manifest,
     base: PackFile | None,
-    vectors: Callable[[Sequence[Passage]], Codes | None],
+    vectors: Callable[[Sequence[Passage], Sequence[str]], Codes | None],
     check: Check | None,
 ) -> PackFile:
-    """A draft that starts from the index of `base`, which must be of the present format, or from an empty one."""
+    """A draft that starts from the index of `base`, which must be of the present format, or from an empty one.
+
+    `vectors` is given all its passages and their digests.
+    """
     old_documents = {document.file: document for document in base.documents()} if base else {}
     unchanged = {document.file for document in documents if old_documents.get(document.file) == document}
     old = list(base.passages()) if base else []
@@ -37,7 +40,9 @@ def build(
     free = (number for number in range(total) if number not in staying)
     moving = [*new, *(passage for passage in kept if passage.id >= total)]
     placed = {number: replace(passage, id=number) for number, passage in zip(free, moving, strict=True)}
-    codes = vectors([staying.get(number) or placed[number] for number in range(total)])
+    passages = [staying.get(number) or placed[number] for number in range(total)]
+    digests = [base.passage_digests[p.id] if base and p.id in staying else p.digest for p in passages]
+    codes = vectors(passages, digests)
 
     database = base.copy() if base else schema.new_database()
     with ExitStack() as failing:
@@ -51,7 +56,9 @@ def build(
         schema.set_json(database, "manifest", manifest.encode())
         schema.finish(database)
         failing.pop_all()
-    return PackFile(about, database)
+    draft = PackFile(about, database)
+    draft.passage_digests = digests
+    return draft
 
 
 def _checked(passages: Iterable[Passage], check: Check | None) -> Iterator[Passage]:

@@ -1,5 +1,6 @@
 """From the files and folders that a user names to documents, in a stable order."""
 
+import functools
 import os
 import stat
 from collections import deque
@@ -112,11 +113,14 @@ def existing(given: str | os.PathLike[str]) -> Path:
 
 def list_files(roots: Sequence[str]) -> Listing:
     listing, seen = Listing(empty=set(roots)), set()
+    real_folder = functools.cache(os.path.realpath)
     for root in filter(os.path.exists, roots):
         top = Path(root)
         for path in _walk(top, listing.folders) if os.path.isdir(top) else [top]:
             listing.empty.discard(root)
-            if (real := os.path.realpath(path)) not in seen:
+            folder, name = os.path.split(path)
+            real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
+            if real not in seen:
                 seen.add(real)
                 listing.depths[str(path)] = len(path.parts) - len(top.parts) or 1
                 check_pack_size(len(listing.depths), 0)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable
 from pathlib import Path
 
-from byheart.errors import InputError
+from byheart.errors import InputError, StoreError
 from byheart.packs.documents import UnreadableError
 from byheart.packs.folders import content, list_files
 from byheart.packs.manifest import FileState, Manifest, checksum, stamp
@@ -33,7 +33,10 @@ def is_outdated(pack: PackFile) -> bool:
     valid_until, outdated = _slow_checks.get(pack, (started, False))
     if started < valid_until:
         return outdated
-    manifest = pack.manifest
+    try:
+        manifest = pack.manifest
+    except StoreError:  # the text may still serve, and the refresh that this calls for names the damage
+        return True
     outdated = any(_has_changed(*item) for item in manifest.files.items()) or _has_new_files(manifest)
     if (seconds := time.monotonic() - started) > _SLOW_SECONDS:
         _slow_checks[pack] = (started + _PAUSE * seconds, outdated)

@@ -123,9 +123,9 @@ class Library:
         if base:
             known.update(zip(base.passage_digests, chain.from_iterable(base.vector_blocks()), strict=False))
 
-        def vectors(passages: Sequence[Passage]) -> Codes | None:
+        def vectors(passages: Sequence[Passage], digests: Sequence[str]) -> Codes | None:
             # What an API key's abandoned uploads left would count against no quota.
-            return _vectors(passages, known, None if self.namespace else path, progress)
+            return _vectors(passages, digests, known, None if self.namespace else path, progress)
 
         indexed = base if incremental and base and base.version == VERSION else None
         try:
@@ -139,8 +139,8 @@ class Library:
     def write(self, draft: PackFile, *, same_text: bool = False) -> PackFile:
         """Make `draft` the pack. Hold the lock. All else that has the old text goes first, in case of a crash."""
         path = self._path(draft.name)
-        remove_temporaries(self._folder)
-        if not same_text:
+        if path.exists() and not same_text:
+            remove_temporaries(self._folder)
             forget_tokens(path)
         with replacing(path) as temporary:
             try:
@@ -148,7 +148,9 @@ class Library:
             except sqlite3.Error as error:
                 raise StoreError(f"Cannot save the pack {draft.name!r}: {error}. Free some space.") from error
         forget_vectors(path)
-        return self.open(draft.name)
+        pack = self.open(draft.name)
+        pack.passage_digests = draft.passage_digests
+        return pack
 
     def delete(self, name: str) -> None:
         """Delete the pack, if there is one, and what a save of it left. Hold the lock."""
@@ -180,10 +182,13 @@ def sweep_libraries(home: Path) -> dict[str, Path]:
 
 
 def _vectors(
-    passages: Sequence[Passage], known: dict[str, Codes], log_for: Path | None, progress: Progress | None
+    passages: Sequence[Passage],
+    digests: Sequence[str],
+    known: dict[str, Codes],
+    log_for: Path | None,
+    progress: Progress | None,
 ) -> Codes | None:
     """A vector for each passage, or None when the embedding model cannot be had."""
-    digests = [passage.digest for passage in passages]
     new = list({d: passage for d, passage in zip(digests, passages, strict=True) if d not in known}.values())
     for start in range(0, len(new), _PASSAGES_AT_ONCE):
         group = new[start : start + _PASSAGES_AT_ONCE]

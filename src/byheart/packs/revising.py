@@ -164,7 +164,8 @@ def _take_files(
         documents[states[path].file] = replace(document, file=states[path].file)
     inside, deleted = set(given), set(scan.deleted)
     folders = {folder: stamp for folder, stamp in manifest.folders.items() if not nearest(folder, inside)}
-    roots = [root for root in manifest.roots if root not in deleted]
+    # A mount point becomes a root, so that its files are not taken for deleted while it is not mounted.
+    roots = [root for root in dict.fromkeys([*manifest.roots, *scan.mounts]) if root not in deleted]
     return Manifest(roots, manifest.forgotten, states, folders | scan.folders)
 
 

@@ -20,6 +20,7 @@ class Scan:
 
     depths: dict[str, int] = field(default_factory=dict)  # of each listed file below its root
     folders: dict[str, str] = field(default_factory=dict)
+    mounts: list[str] = field(default_factory=list)  # those of the folders that another disk is mounted on
     states: dict[str, FileState] = field(default_factory=dict)  # of listed files; those of new ones lack a name
     parsed: dict[str, Document] = field(default_factory=dict)  # the new and the changed
     faults: dict[str, str] = field(default_factory=dict)  # why a file or folder cannot be read
@@ -39,7 +40,9 @@ class Scanner:
         wanted, known = set(given), manifest.files
         scanned = list(dict.fromkeys([*given, *(root for root in manifest.roots if nearest(root, wanted))]))
         listing = list_files(scanned)
-        scan = Scan(_by_known_paths(listing.depths, manifest), listing.folders)
+        mounts = [folder for folder in listing.folders if os.path.ismount(os.path.realpath(folder))]
+        out = manifest.keeps_out(mounts)
+        scan = Scan(_by_known_paths(listing.depths, manifest), listing.folders, [m for m in mounts if m not in out])
         characters = 0
         for done, path in enumerate(scan.depths):
             if self._progress:

@@ -138,12 +138,14 @@ class Host:
         announce: Callable[[Estimate], None] | None = None,
     ) -> Iterator[Pack]:
         """Read what the store lacks of each pack, with the role's model and adapter."""
-        choice = self.reading_role(role)
-        names = [self.library.open(_name(pack)).name for pack in packs]  # a wrong one is refused before any loading
+        choice, began = self.reading_role(role), time.time()
+        files = [self.library.open(_name(pack)) for pack in packs]
         adapter, check = self.roles.adapter(choice, download=True), self.pool.require_open
+        report = self.until_closed(report)
         with self.runner(choice) as runner:
-            files, report = list(map(self.library.open, names)), self.until_closed(report)
-            yield from warm_packs(runner, files, adapter=adapter, announce=announce, report=report, check=check)
+            yield from warm_packs(
+                runner, files, adapter=adapter, announce=announce, report=report, check=check, began=began
+            )
 
     def until_closed(self, report: Report | None) -> Report:
         """`report`, which also ends the work that calls it once the host is closed."""

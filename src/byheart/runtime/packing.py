@@ -9,9 +9,8 @@ from typing import Any
 from byheart.engines.base import Adapter
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.files import locked
-from byheart.packs import Document, Library, PackFile, Skipped
+from byheart.packs import Library, PackFile, Skipped
 from byheart.packs.building import Check
-from byheart.packs.revising import Revision, find_files, forget
 from byheart.runtime.answer import Event, Progress
 from byheart.runtime.blocks import Block, pack_tag
 from byheart.runtime.ollama_prompt import estimate
@@ -111,11 +110,15 @@ def warm_packs(
     report: Report | None = None,
     spread: Spread | None = None,
     check: Check | None = None,
+    began: float | None = None,
 ) -> Iterator[Pack]:
-    """Read what the store lacks of each pack. `announce` is told the whole cost once a first part has been timed."""
+    """Read what the store lacks of each pack. `announce` is told the whole cost once a first part has been timed.
+
+    `began` is a time before the packs were opened. Text that has been removed since is not stored.
+    """
     runner = local(runner, "Reading ahead")
     _require_store(runner)
-    began = time.time()
+    began = began or time.time()
     plans = [(pack, _blocks(runner, pack, check)) for pack in packs]
     tokens, size = reserve_room(runner, [part for _, parts in plans for part in parts], adapter)
     started, earlier, untimed = time.perf_counter(), 0, 0
@@ -131,8 +134,6 @@ def warm_packs(
             announce = None
 
     for pack, parts in plans:
-        if not pack.is_current():  # its text may have been removed, and must then not be stored
-            raise StoreError(f"The pack {pack.name!r} has just been changed or removed. Run this again.")
         apart = any(part.block and not part.block.whole for part in parts)
         events = spread(parts) if spread and apart else _read(runner, parts, adapter, began)
         summary = _summary(runner, pack, parts, _tokens(parts), _follow(events, report, watch))
@@ -147,34 +148,6 @@ def remove_pack(store: Store, library: Library, name: str) -> None:
         library.delete(name)  # an interrupted save or removal may have left something of one that does not exist
     if not existed:
         raise library.unknown(name)
-
-
-def forget_files(store: Store, library: Library, name: str, files: Sequence[str], *, by_path: bool) -> list[str]:
-    """Remove files from a pack, with all that was derived from them. Returns their names."""
-
-    def plan(base: PackFile | None) -> Revision:
-        if not base:
-            raise library.unknown(name)
-        return forget(base, files, by_path=by_path)
-
-    change = PackChange(store, library, name, plan)
-    change.commit()
-    return change.revision.changes.dropped
-
-
-def pack_text(pack: PackFile, files: Sequence[str], *, by_path: bool) -> str:
-    """The stored text of `files`, or of all. Where there are several, each comes under its name."""
-    return PackFile.temporary(_documents(pack, files, by_path)).text().removesuffix("\n")
-
-
-def pack_documents(pack: PackFile, files: Sequence[str], *, by_path: bool) -> list[dict[str, str]]:
-    """The same, file by file."""
-    return [{"file": document.file, "text": document.text} for document in _documents(pack, files, by_path)]
-
-
-def _documents(pack: PackFile, files: Sequence[str], by_path: bool) -> list[Document]:
-    only = {name for file in files for name in find_files(pack, file, by_path=by_path)}
-    return list(pack.documents(only or None))
 
 
 def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from byheart.packs import Document, PackFile, Skipped, Update, read_bytes
 from byheart.packs.building import Check
 from byheart.packs.documents import UnreadableError, check_pack_size
 from byheart.runtime.pack_change import AUTO, PackChange, Report
-from byheart.runtime.packing import describe_pack, forget_files, make_pack, open_packs, pack_documents, remove_pack
+from byheart.runtime.pack_files import forget_files, pack_documents
+from byheart.runtime.packing import describe_pack, make_pack, open_packs, remove_pack
 from byheart.server.answering import (
     BEAT_SECONDS,
     Mailbox,

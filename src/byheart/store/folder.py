@@ -16,6 +16,7 @@ from byheart.store.segments import DamagedError, Segment
 
 SUFFIX = ".seg"
 MAPPED_BYTES = 128 << 20  # segments stay mapped up to this, so that the next request skips their checksums
+MAPPED_SEGMENTS = 128  # or a small model would keep thousands, each with its tokens in memory
 SPARE_DISK = 1 << 30  # or a twentieth of a smaller disk
 
 
@@ -50,7 +51,7 @@ class Folder:
         with self._lock:
             self._mapped[name] = (stamp, segment)
             excess = sum(stamp.size for stamp, _ in self._mapped.values()) - MAPPED_BYTES
-            while excess > 0:
+            while excess > 0 or len(self._mapped) > MAPPED_SEGMENTS:
                 _, (oldest, _) = self._mapped.popitem(last=False)
                 excess -= oldest.size
         return segment
