@@ -75,7 +75,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def remove_temporaries(folder: Path) -> None:
     """Delete what killed writers left in `folder`. Its living writers must be locked out, or be writing a cache."""
-    for path in folder.glob(f"*{TEMPORARY_SUFFIX}"):
+    for path in folder.glob(f"*{TEMPORARY_SUFFIX}*"):  # SQLite puts a journal beside the file that it fills
         path.unlink(missing_ok=True)
 
 

@@ -164,7 +164,7 @@ def test_pruning_removes_what_crashes_left_and_nothing_else(start):
     rig.ask("SECRET?", packs=["lost"])
     rig.ask("SECRET " * 20, chat="lost")
     rig.library.open("lost").path.unlink()
-    for file in ("packs/default/a.tmp", "chats/a.tmp", "traces/default/a.tmp", "memories/a/r1-b/study.json"):
+    for file in ("packs/default/a.tmp-journal", "chats/a.tmp", "traces/default/a.tmp", "memories/a/r1-b/study.json"):
         (rig.home / file).parent.mkdir(parents=True, exist_ok=True)
         (rig.home / file).write_text("SECRET")
     remove_leftovers(rig.store)
