@@ -105,7 +105,8 @@ class World:
     def ask(self, name):
         """Leaves pages and a trace that quote the pack."""
         if files := self.packs[name]:
-            self.rig.ask(f"{self.rng.choice(list(files.values()))[:10]} " * 8, packs=[name], max_tokens=1)
+            asker = self.rng.choice([{}, {"chat": "talk"}, {"namespace": "key"}])
+            self.rig.ask(f"{self.rng.choice(list(files.values()))[:10]} " * 8, packs=[name], max_tokens=1, **asker)
 
     def look(self, name):
         pack = Library(self.rig.home).find(name)
