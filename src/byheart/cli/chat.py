@@ -2,9 +2,8 @@
 
 import dataclasses
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,6 +16,7 @@ from byheart.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
     from byheart.runtime.host import Host, Options
+    from byheart.runtime.open_chat import OpenChat
     from byheart.store import Chat, Chats
 
 app = typer.Typer(help="Saved chats.")
@@ -49,24 +49,20 @@ def chat(
 ) -> None:
     """Talk with a model, one line a turn. Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat."""
     from byheart.models import parse_name
-    from byheart.packs import read_paths
+    from byheart.packs.folders import read_by_path
+    from byheart.runtime.open_chat import OpenChat
     from byheart.runtime.packing import open_packs
     from byheart.runtime.roles import AUTO
-    from byheart.store import Chat
 
-    chats = _chats()
-    try:
-        talk = chats.open(resume) if resume else None
-    except NotFoundError:
-        talk = None
-    if talk:
+    opened = OpenChat(_chats(), resume)
+    talk = opened.chat
+    if opened.exists:
         tell(f"Going on with {talk.name!r}, after {len(talk.messages)} messages.")
-    talk = talk or Chat(resume or time.strftime("chat-%Y%m%d-%H%M%S"))
     talk.system = talk.system if system is None else system
     talk.packs = packs or talk.packs
     if files:
-        documents, skipped = read_paths(files)
-        talk.files = {document.file: document.text for document in documents}
+        documents, skipped = read_by_path(files)
+        opened.attach(documents)
         tell_skipped(skipped)
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
     asked: Options = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "top_k": top_k}
@@ -86,33 +82,65 @@ def chat(
             with host.runner(choice) as runner:
                 chosen = parse_name(runner.settings.model)
             talk.model = chosen.name if chosen.engine == "llamacpp" else f"{chosen.engine}:{chosen.name}"
-        saving, earlier = host.settings.store, len(talk.messages)
-        for line in _lines():
-            _take_turn(host, talk, line, asked, as_json)
-            if saving and talk.messages:
-                chats.save(talk)
+        said, saved = _converse(host, opened, asked, as_json)
         # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
-        if keep and (said := talk.messages[earlier:]):
-            keep([message["content"] for message in said])
-    if saving and talk.messages:
+        if keep and said:
+            keep(said)
+    if saved:
         tell(f"Saved. Go on with: byheart chat --resume {talk.name!r}")
 
 
-def _take_turn(host: "Host", talk: "Chat", line: str, asked: "Options", as_json: bool) -> None:
+def _converse(host: "Host", opened: "OpenChat", asked: "Options", as_json: bool) -> tuple[list[str], bool]:
+    """Take turns until the input ends. Returns what was said, and whether that is saved."""
+    from byheart.runtime.blocks import chat_tag
+    from byheart.runtime.removal import purging
+
+    talk, saving = opened.chat, host.settings.store
+    said: list[str] = []
+
+    @contextmanager
+    def noticing_removal() -> Iterator[None]:
+        nonlocal saving
+        try:
+            yield
+        except NotFoundError:
+            with purging(host.store, chat_tag(talk.name)):  # a turn may have begun just after the removal
+                saving = asked["store"] = False
+            tell(f"The chat {talk.name!r} has been removed. It goes on here, and nothing more is kept.")
+
+    for line in _lines():
+        if saving:
+            with noticing_removal():
+                opened.refresh()
+        turn = _take_turn(host, talk, line, asked, as_json)
+        talk.messages += turn
+        said += [message["content"] for message in turn]
+        if saving and turn:
+            with noticing_removal():
+                opened.save(turn)
+    if saving:
+        with noticing_removal():
+            opened.refresh()
+    return said, saving and bool(said)
+
+
+def _take_turn(host: "Host", talk: "Chat", line: str, asked: "Options", as_json: bool) -> list[dict[str, str]]:
+    """The question and its answer, or nothing if there is no answer."""
     import json
 
-    messages = [*talk.messages, {"role": "user", "content": line}]
+    question = {"role": "user", "content": line}
     try:
-        answer = follow(host.submit(messages, {**asked, "texts": talk.files}, talk.name), streaming=not as_json)
+        job = host.submit([*talk.messages, question], {**asked, "texts": talk.files}, talk.name)
+        answer = follow(job, streaming=not as_json)
     except InputError as error:
         if not sys.stdin.isatty():
             raise
-        return tell(f"byheart: {error}")
+        tell(f"byheart: {error}")
+        return []
     if as_json:
         print(json.dumps(answer.to_dict()), flush=True)
-    if answer.text or answer.finish_reason != "cancelled":
-        talk.messages = [*messages, {"role": "assistant", "content": answer.text}]
-    return None
+    answered = answer.text or answer.finish_reason != "cancelled"
+    return [question, {"role": "assistant", "content": answer.text}] if answered else []
 
 
 def _lines() -> Iterator[str]:
@@ -162,13 +190,10 @@ def show(name: str, as_json: options.Json = False) -> None:
 @app.command()
 def remove(name: str, as_json: options.Json = False) -> None:
     """Remove a chat and its pages."""
-    from byheart.runtime.blocks import chat_tag
-    from byheart.store.traces import Traces
+    from byheart.runtime.open_chat import remove_chat
 
-    _chats().remove(name)
     with open_home() as (store, _):
-        store.release(chat_tag(name))
-        Traces(store.folder.parent).forget(chat_tag(name))
+        remove_chat(_chats(), store, name)
     tell(f"Removed the chat {name!r}.")
     if as_json:
         print_json({"removed": [name]})

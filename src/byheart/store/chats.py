@@ -1,13 +1,15 @@
 """Saved chats: the user's data, one JSON file each."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from byheart.errors import NotFoundError, StoreError
-from byheart.files import file_stem, replacing
+from byheart.files import file_stem, locked, remove_temporaries, replacing
 
-VERSION = 1
+VERSION = 2  # a chat of version 1 has no `paths`
 
 
 @dataclass
@@ -20,15 +22,26 @@ class Chat:
     files: dict[str, str] = field(default_factory=dict)  # the text of attached files, by name
     messages: list[dict[str, str]] = field(default_factory=list)
     memory: str | None = None
+    paths: dict[str, str] = field(default_factory=dict)  # the name in `files` of each absolute path
 
 
 class Chats:
+    """Safe for threads and processes."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "chats"
 
     def save(self, chat: Chat) -> None:
-        with replacing(self._path(chat.name)) as file:
-            file.write_text(json.dumps({"version": VERSION, **asdict(chat)}, indent=1))
+        with self._alone():
+            self._write(chat)
+
+    @contextmanager
+    def changing(self, name: str, *, create: bool) -> Iterator[Chat]:
+        """The chat as it is saved now. It is saved again after the block, and nobody changes it in between."""
+        with self._alone():
+            chat = Chat(name) if create and not self._path(name).exists() else self.open(name)
+            yield chat
+            self._write(chat)
 
     def open(self, name: str) -> Chat:
         if not self._path(name).exists():
@@ -46,10 +59,20 @@ class Chats:
         return chats, faults
 
     def remove(self, name: str) -> None:
-        try:
+        with self._alone():
+            if not self._path(name).exists():
+                raise self._unknown(name)
             self._path(name).unlink()
-        except FileNotFoundError:
-            raise self._unknown(name) from None
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with locked(self._folder):
+            remove_temporaries(self._folder)  # a save that was killed has left a chat's text
+            yield
+
+    def _write(self, chat: Chat) -> None:
+        with replacing(self._path(chat.name)) as file:
+            file.write_text(json.dumps({"version": VERSION, **asdict(chat)}, indent=1))
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{file_stem(name)}.json"
@@ -71,7 +94,8 @@ def _read(path: Path) -> Chat:
 def _checked(chat: Chat) -> Chat:
     """A chat is plain JSON, which its owner may have edited."""
     texts = [chat.name, chat.model, *(text for text in (chat.role, chat.system, chat.memory) if text is not None)]
-    texts += [*chat.packs, *chat.files.values(), *(said[key] for said in chat.messages for key in ("role", "content"))]
+    texts += [*chat.packs, *chat.files.values(), *chat.paths.values()]
+    texts += [*(said[key] for said in chat.messages for key in ("role", "content"))]
     if {type(chat.packs), type(chat.messages)} != {list} or not all(isinstance(text, str) for text in texts):
         raise ValueError("a field has the wrong type")
     return chat
