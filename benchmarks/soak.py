@@ -4,6 +4,7 @@
 
 Each request has a code of its own, which the model is asked to repeat, and which some must give under a schema.
 An answer with any other request's code counts as crossed. Exits with 1 if a check fails.
+The model `tiny` is a small random one. On it, with BYHEART_THREADS=1, 20,000 requests take about ten minutes.
 """
 
 import argparse
@@ -27,13 +28,18 @@ from typing import Any
 import psutil
 
 from benchmarks.common import THREADS, log, model_path, print_table, processor, scratch_home
+from tests import tiny
 
 ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/api/chat")
 TEXT_FIELDS = ("content", "text", "delta")
 ANSWER_TOKENS = 24
 START_SECONDS = 300
-MOST_GROWTH = 1.1
+MOST_GROWTH = 1.03  # of memory, over the second half of the requests after the kill
+SPANS = 6
 SYSTEMS = ["".join(f"Rule {n} of desk {desk}: be exact.\n" for n in range(12 + 6 * desk)) for desk in range(4)]
+PACK = "".join(
+    f"# Locker {n}\n\nLocker {n} is on floor {n % 7}, and holds the files of desk {n % 4}.\n\n" for n in range(2000)
+)
 
 
 class Server:
@@ -43,7 +49,7 @@ class Server:
         self._command = ["serve", "-m", str(model), "--host", "127.0.0.1", "--port", str(self.port)]
         variables = {name: value for name, value in os.environ.items() if name != "BYHEART_API_KEY"}
         self._environment = {"BYHEART_THREADS": str(THREADS), **variables, "BYHEART_HOME": str(home)}
-        self.up, self.kills = threading.Event(), 0
+        self.model, self.up, self.kills = model, threading.Event(), 0
 
     def run(self, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
         return subprocess.Popen([sys.executable, "-m", "byheart", *arguments], env=self._environment, **options)
@@ -72,6 +78,9 @@ def make_body(route: str, code: str, chance: random.Random) -> tuple[dict[str, A
     system, question = chance.choice(SYSTEMS), f"My code is {code}. Repeat my code."
     messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
     body: dict[str, Any] = {"stream": chance.random() < 0.6, "store": chance.random() < 0.9}
+    if chance.random() < 0.2:
+        body["packs"] = ["lockers"]
+        messages[-1]["content"] += f" Where is locker {chance.randrange(20)}?"
     if route == "/api/chat":
         return body | {"messages": messages, "options": {"num_predict": ANSWER_TOKENS, "temperature": 0}}, False
     if route == "/v1/responses":
@@ -118,10 +127,10 @@ def ask(port: int, number: int, codes: list[str]) -> str:
     return "answered with its own code" if code in text else "answered with no code"
 
 
-def soak(server: Server, requests: int, clients: int) -> tuple[Counter[str], list[int]]:
-    """The outcomes, and the server's own memory after each request since the kill."""
+def soak(server: Server, requests: int, clients: int) -> tuple[Counter[str], list[tuple[int, int]]]:
+    """The outcomes, and the server's memory after each request since the kill: its own, and with mapped files."""
     codes = [f"K{number}" for number in random.Random(0).sample(range(100_000, 1_000_000), requests)]
-    memory: list[int] = []
+    memory: list[tuple[int, int]] = []
 
     def one(number: int) -> str:
         if number == requests // 4:
@@ -132,9 +141,9 @@ def soak(server: Server, requests: int, clients: int) -> tuple[Counter[str], lis
             outcome = ask(server.port, number, codes)
         except (OSError, HTTPException) as error:
             return "cut by the kill" if kills != server.kills else f"FAILED: {type(error).__name__}"
-        if kills > 0:  # mapped files are left out, since the system takes those back when it needs to
+        if kills > 0:
             used = psutil.Process(server.process.pid).memory_info()
-            memory.append(used.rss - getattr(used, "shared", 0))
+            memory.append((used.rss - getattr(used, "shared", 0), used.rss))
         if number % 100 == 0:
             log(f"{number} of {requests}")
         return outcome
@@ -152,7 +161,8 @@ def main() -> None:
     if not (1 <= options.clients <= 64 and 4 * options.clients <= options.requests <= 100_000):
         parser.error("Use 1 to 64 clients, and from four requests a client to 100,000 in all.")
     with scratch_home() as home:
-        server = Server(home, model_path(options.model))
+        server = Server(home, tiny.gguf(home / "tiny.gguf") if options.model == "tiny" else model_path(options.model))
+        server.run("read", "lockers", "-", "-m", str(server.model), stdin=subprocess.PIPE).communicate(PACK.encode())
         try:
             server.start()
             outcomes, memory = soak(server, options.requests, options.clients)
@@ -160,18 +170,19 @@ def main() -> None:
             server.process.terminate()
             stopped = server.process.wait(60)
         store = json.loads(server.run("store", "verify", "--json", stdout=subprocess.PIPE).communicate()[0])
-    third = len(memory) // 3  # the first is spent filling caches
-    middle, last = median(memory[third : 2 * third]), median(memory[2 * third :])
+    span = len(memory) // SPANS
+    own, resident = ([median(each[n * span :][:span]) for n in range(SPANS)] for each in zip(*memory, strict=True))
     print(f"{options.model}, {options.requests} requests from {options.clients} clients, on {processor()}\n")
     rows = [
         *sorted(outcomes.items()),
-        ("memory, middle and last third after the kill", f"{middle / 1e6:.0f} MB, {last / 1e6:.0f} MB"),
+        ("own memory in MB, in each sixth after the kill", ", ".join(f"{size / 1e6:.1f}" for size in own)),
+        ("with mapped files", ", ".join(f"{size / 1e6:.1f}" for size in resident)),
         ("exit status on SIGTERM", stopped),
         ("store verify", f"{len(store['damaged'])} damaged of {store['checked']}"),
     ]
     print_table(["", "result"], rows)
     failed = any(outcome.startswith("FAILED") for outcome in outcomes)
-    sys.exit(int(failed or last > MOST_GROWTH * middle or not store["ok"] or stopped != 0))
+    sys.exit(int(failed or resident[-1] > MOST_GROWTH * resident[SPANS // 2] or not store["ok"] or stopped != 0))
 
 
 if __name__ == "__main__":

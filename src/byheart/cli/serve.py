@@ -33,11 +33,12 @@ def serve(
     """Serve the OpenAI, Anthropic and Ollama APIs, and a web page."""
     import psutil
 
-    from byheart.server import running
+    from byheart.server import heap, running
     from byheart.server.access import Access, host_name
     from byheart.server.service import Service
     from byheart.settings import load_settings
 
+    heap.keep_flat()
     settings = load_settings(model=model, pages=pages, threads=threads, gpu_layers=gpu_layers)
     variable = os.environ.get("BYHEART_API_KEY")
     keys = api_key or ([key.strip() for key in variable.split(",")] if variable else [])

@@ -57,7 +57,6 @@ class Service:
         self.store = Store(settings.home, settings.quota)
         self.pool = Pool(self.store, budget=budget, download=False, queue_limit=queue, progress=progress)
         self.shared = Library(settings.home)
-        self.indexers = Workers(4, queue)  # uploads and embeddings take long, and must not keep answers waiting
         self.caller = functools.cache(functools.partial(Caller, self))
         self.stopping = False
 
