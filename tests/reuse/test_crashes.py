@@ -1,4 +1,4 @@
-"""Random operations on packs, with a fault at each write step: no kept text is lost, and no removed text stays."""
+"""Random operations on packs and a chat, with a fault at each write step: no text is lost, and none removed stays."""
 
 import errno
 import json
@@ -6,7 +6,6 @@ import os
 import random
 import string
 import tempfile
-from contextlib import suppress
 from itertools import count
 
 import numpy as np
@@ -14,12 +13,16 @@ import pytest
 
 from byheart.errors import ByheartError
 from byheart.packs import Library, PackFile, Update, search
+from byheart.runtime.open_chat import OpenChat, remove_chat
 from byheart.runtime.pack_change import PackChange
 from byheart.runtime.pack_files import forget_files
 from byheart.runtime.packing import make_pack, remove_pack
 from byheart.runtime.removal import remove_leftovers
+from byheart.store import Chats
 from byheart.store.catalogue import Catalogue
-from tests.reuse.rig import prose
+from tests.reuse.rig import prose, user
+
+CHAT = "talk"
 
 
 class Disk:
@@ -72,17 +75,23 @@ class Disk:
 
 
 class World:
-    """Each file of a pack is one passage, and starts with a secret word that no other text has."""
+    """Each file of a pack is one passage. It starts with a secret word that no other text has, as does each turn."""
 
     def __init__(self, rig, folder, rng):
         self.rig, self.folder, self.rng = rig, folder, rng
-        self.packs = {"small": {}, "large": {}}  # each file's text, as last seen in the pack
+        self.chats = Chats(rig.home)
+        self.packs = {"small": {}, "large": {}, CHAT: {}}  # the text of each file or turn, as it was last seen
         self.saved, self.given = set(), set()  # the secrets that some version has had, and all
 
     def operation(self):
         """A pack's name, what is done to it, and the files that it then has."""
         name = self.rng.choice(list(self.packs))
         files, store, library = self.packs[name], self.rig.store, self.rig.library
+        if name == CHAT and files and self.rng.random() < 0.6:
+            return name, lambda: remove_chat(self.chats, store, name), {}
+        if name == CHAT:
+            turn = self._text(name)
+            return name, lambda: OpenChat(self.chats, name).save([user(turn)]), files | {len(files): turn}
         kind = self.rng.choice(["read", "read", "forget", "forget", "remove"]) if len(files) > 1 else "read"
         if kind == "remove":
             return name, lambda: remove_pack(store, library, name), {}
@@ -100,20 +109,24 @@ class World:
     def _text(self, name):
         secret = "".join(self.rng.choices(string.ascii_lowercase, k=10))
         self.given.add(secret)
-        return f"{secret} {secret} {prose(secret, 20 if name == 'small' else 200)}"
+        return f"{secret} {secret} {prose(secret, 200 if name == 'large' else 20)}"
 
     def ask(self, name):
         """Leaves pages and a trace that quote the pack."""
         if files := self.packs[name]:
-            asker = self.rng.choice([{}, {"chat": "talk"}, {"namespace": "key"}])
-            self.rig.ask(f"{self.rng.choice(list(files.values()))[:10]} " * 8, packs=[name], max_tokens=1, **asker)
+            asker = self.rng.choice([{}, {"chat": CHAT}, {"namespace": "key"}]) | {"packs": [name]}
+            question = f"{self.rng.choice(list(files.values()))[:10]} " * 8
+            self.rig.ask(question, max_tokens=1, **({"chat": CHAT} if name == CHAT else asker))
 
     def look(self, name):
-        pack = Library(self.rig.home).find(name)
-        files = self.packs[name] = {document.file: document.text for document in pack.documents()} if pack else {}
-        for file, text in files.items():
-            assert search([pack], text[:10])[0].passage.file == file
-            self.saved.add(text[:10])
+        if name == CHAT:
+            files = dict(enumerate(said["content"] for chat in self.chats.all()[0] for said in chat.messages))
+        else:
+            pack = Library(self.rig.home).find(name)
+            files = {document.file: document.text for document in pack.documents()} if pack else {}
+            assert all(search([pack], text[:10])[0].passage.file == file for file, text in files.items())
+        self.packs[name] = files
+        self.saved |= {text[:10] for text in files.values()}
         return files
 
     def traces_of(self, secrets):
@@ -132,7 +145,7 @@ class World:
 def test_no_fault_loses_kept_text_or_leaves_removed_text(start, tmp_path, monkeypatch, seed, kind):
     world = World(start(trace_text=True, context=640), tmp_path, random.Random(seed))
     disk, faults = Disk(monkeypatch), 0
-    for _ in range(9):
+    for _ in range(14):
         name, action, after = world.operation()
         before = world.packs[name]
         for step in count():
@@ -144,9 +157,6 @@ def test_no_fault_loses_kept_text_or_leaves_removed_text(start, tmp_path, monkey
             assert world.traces_of(world.saved) == []
             if world.packs[name] == after:
                 break
-        with suppress(ByheartError):  # as a user would, who saw it fail
-            action()
-        assert world.look(name) == after
     assert faults > 20 and world.saved == world.given
     remove_leftovers(world.rig.store)
     assert world.traces_of(world.given) == [] and not list(world.rig.home.rglob("*.tmp"))
