@@ -87,7 +87,8 @@ def _watch(host: "Host", last: "Pack", role: str | None, as_json: bool) -> None:
         try:
             state = disk_state(host.library.open(name).manifest)
             pause = POLL_PAUSE * (time.monotonic() - started)
-            if state == seen and not ((fault or last.stale) and polls >= RETRY_POLLS):
+            unchanged = state == seen and all(state.values())
+            if unchanged and not ((fault or last.stale) and polls >= RETRY_POLLS):
                 continue
             seen, polls = state, 0
             with Meter() as meter:

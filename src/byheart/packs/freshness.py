@@ -44,8 +44,8 @@ def is_outdated(pack: PackFile) -> bool:
 
 
 def disk_state(manifest: Manifest) -> dict[str, str]:
-    """The stamp of each file that a refresh would look at."""
-    return {path: stamp(path) for path in _wanted(manifest)}
+    """The stamp of each file that a refresh would read. That of a file which was written just now is empty."""
+    return {path: stamp(path) for path in _wanted(manifest) if os.path.exists(path)}
 
 
 def _has_changed(path: str, state: FileState) -> bool:
