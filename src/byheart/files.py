@@ -10,6 +10,7 @@ from pathlib import Path
 from byheart.errors import InputError, StoreError
 
 TEMPORARY_SUFFIX = ".tmp"
+LOCK_NAME = "folder.lock"
 MAX_NAME_LENGTH = 200
 
 
@@ -22,12 +23,20 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
+def refuse_existing(target: Path) -> None:
+    if os.path.lexists(target):
+        raise InputError(f"There is a file {target} already. Give another name, or --force to overwrite it.")
+
+
 @contextmanager
-def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
+def replacing(target: Path, *, durable: bool = True, overwrite: bool = True) -> Iterator[Path]:
     """Yield an empty temporary file that takes `target`'s place if the block succeeds.
 
-    `durable` syncs it to the disk first. The user's data needs that; a checksummed cache does not.
+    `durable` syncs it to the disk first. The user's data needs that; a checksummed cache does not. Without
+    `overwrite`, a `target` that exists before or after the block is refused.
     """
+    if not overwrite:
+        refuse_existing(target)
     try:
         handle, name = tempfile.mkstemp(TEMPORARY_SUFFIX, dir=private_folder(target.parent))
         os.close(handle)
@@ -36,6 +45,9 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
             yield temporary
             if durable:
                 _sync(temporary, os.O_RDWR)
+            if not overwrite:
+                refuse_existing(target)
+                target.touch(exist_ok=False)  # of two writers that get this far, one fails here
             temporary.replace(target)
             if durable and os.name == "posix":
                 _sync(target.parent, os.O_RDONLY)
@@ -45,6 +57,26 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
         raise StoreError(
             f"Cannot write {target}: {error.strerror or error}. Free some space or check the permissions."
         ) from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns with the other threads and processes that change `folder`. The lock ends with its holder."""
+    from filelock import FileLock
+
+    try:
+        with FileLock(private_folder(folder) / LOCK_NAME, mode=0o600):
+            yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot change {folder}: {error.strerror or error}. Free some space or check the permissions."
+        ) from error
+
+
+def remove_temporaries(folder: Path) -> None:
+    """Delete what killed writers left in `folder`. Its living writers must be locked out, or be writing a cache."""
+    for path in folder.glob(f"*{TEMPORARY_SUFFIX}*"):  # SQLite puts a journal beside the file that it fills
+        path.unlink(missing_ok=True)
 
 
 def file_stem(name: str, namespace: str = "") -> str:

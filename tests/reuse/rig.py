@@ -10,7 +10,8 @@ from byheart.engines.base import Step
 from byheart.engines.llamacpp.stock import StockEngine
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import ModelError
-from byheart.packs import Document, Library, PackFile
+from byheart.packs import Document, Library, PackFile, Update
+from byheart.runtime.pack_change import PackChange
 from byheart.runtime.packing import make_pack, open_packs, warm_packs
 from byheart.runtime.request import Request
 from byheart.runtime.runner import Runner
@@ -77,9 +78,12 @@ class Rig:
         self.runner = Runner(self.settings, self.store, queue_limit=queue_limit)
         self.computed, self.logits = 0, []
         self.before_run = lambda steps: None
+        self.waits_for_writes = True
         run = self.runner.engine.run
 
         def watched(steps):
+            if self.waits_for_writes:  # so that a fault which a test causes at a step meets the same store every time
+                self.runner.writer.submit(lambda: None).result()
             self.before_run(steps)
             results = run(steps)
             self.computed += sum(len(step.tokens) for step in steps if not step.decoding)
@@ -122,9 +126,10 @@ class Rig:
         messages.append({"role": "assistant", "content": prose(len(messages), 20)})
         return result
 
-    def read(self, name, text, **options):
-        self.computed = 0
-        return make_pack(self.runner, self.library, name, [Document.from_text("manual.md", text)], **options)
+    def read(self, name, text, adapter=None, report=None, library=None):
+        self.computed, update = 0, Update(named=[Document.from_text("manual.md", text)])
+        change = PackChange.of(self.store, library or self.library, name, update, report=report)
+        return make_pack(self.runner, change, adapter)
 
     def warm(self, name, **options):
         self.computed = 0
@@ -146,8 +151,9 @@ class Rig:
 
     def on_disk(self, text):
         """Whether some segment has the tokens of a word or phrase. One that a segment's end splits is missed."""
-        wanted = json.dumps(self.runner.engine.tokenizer.encode(text))[1:-1]
+        # A space before it may be part of its first token.
+        wanted = [json.dumps(self.runner.engine.tokenizer.encode(form))[1:-1] for form in (text, f" {text}")]
         stored = (
             [token for link in self.store.open(path.stem).links for token in link.tokens] for path in self.files()
         )
-        return any(wanted in json.dumps(tokens) for tokens in stored)
+        return any(form in json.dumps(tokens) for tokens in stored for form in wanted)

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import uvicorn
+from anyio import to_thread
 
 from byheart.errors import ByheartError, InputError, ModelError
 from byheart.packs import embed, embedding_ready
@@ -26,7 +27,7 @@ class _Server(uvicorn.Server):
     service: Service
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.service.workers.run(lambda: None)  # the first use of a worker imports its machinery
+        await to_thread.run_sync(lambda: None)  # the first use of a worker imports its machinery
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -70,6 +71,10 @@ def prepare(service: Service, roles: Sequence[str], tell: Callable[[str], None])
             embed(["fetch"])
     except ModelError as error:
         tell(f"Packs will be searched by words alone, and embeddings are off. {error}")
+    try:
+        service.roles.router.classifier()  # which trains it if the examples have changed
+    except ByheartError as error:
+        tell(f"Questions will be routed by keywords alone. {error}")
     for role, problem in service.roles.preload(service.pool, roles).items():
         tell(f"The role {role} did not load. {problem}" if problem else f"Loaded the role {role}.")
     # From here on no code path can start a download, whatever a request asks of it.
