@@ -39,6 +39,12 @@ def test_so_does_a_near_miss_of_a_long_field_that_is_left_out(server):
     assert server.chat(max_token=1).status_code == 200
 
 
+def test_ollama_s_routes_see_a_mistyped_question_and_a_misplaced_pack(server):
+    assert "`messages`" in server.http.post("/api/chat", json={"message": HELLO}).json()["error"]
+    misplaced = server.http.post("/api/chat", json={"messages": HELLO, "options": {"packs": ["handbook"]}})
+    assert "`packs` beside `options`" in misplaced.json()["error"]
+
+
 def test_no_field_of_a_real_client_is_a_near_miss():
     methods = [
         chat.Completions.create,

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from tests import tiny
-from tests.server.serving import cached, events, prose, until
+from tests.server.serving import bearer, cached, events, prose, until
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -62,6 +62,16 @@ def test_abandoned_prompts_are_not_built(serve, roomy):
         connection.close()
     until(lambda: server.metric('requests_total{outcome="cancelled"}') == 16)
     assert server.metric("prompt_tokens_total") == server.metric("requests_active") == 0
+
+
+def test_a_key_that_fills_every_seat_and_its_queue_keeps_no_other_waiting(serve, roomy):
+    server = serve("--queue", 1, "--api-key", "heavy", "--api-key", "light", model=roomy)
+    with ExitStack() as stack:
+        for _ in range(17):
+            stack.enter_context(server.http.stream("POST", CHAT, json=ENDLESS, headers=bearer("heavy")))
+        assert server.chat(key="heavy").status_code == 429
+        assert server.chat(key="light").json()["usage"]["completion_tokens"] == 4
+        assert server.metric("requests_active", key="heavy") == 17
 
 
 def test_a_queued_stream_is_never_silent_and_a_full_queue_says_so(serve, roomy):

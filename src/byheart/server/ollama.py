@@ -24,7 +24,7 @@ from byheart.server.bodies import (
     Seed,
     Shape,
 )
-from byheart.server.faults import Fault
+from byheart.server.faults import Fault, wrong
 from byheart.server.openai_chat import Offered, as_messages, offered_tools
 from byheart.server.openai_common import token_logprobs
 from byheart.server.service import Caller
@@ -75,6 +75,9 @@ class Ask(Body):
     def said(self, text: str = "", thinking: str = "", calls: Sequence[ToolCall] = ()) -> Json: ...
 
     def ask(self, messages: Sequence[Json], notes: list[str], **fields: Any) -> Call:
+        for name in ("packs", "memory"):
+            if name in (self.options.model_extra or ()):
+                raise wrong(f"options.{name}", f"there is no such option. Send `{name}` beside `options`.")
         limit = self.options.num_predict
         return self.make_call(
             messages,
@@ -190,6 +193,7 @@ def _end(answer: Answer) -> Json:
 
 
 def _load(caller: Caller, body: Ask) -> str:
+    body.unknown()  # a mistyped `messages` is no wish to load the model
     _, settings = caller.choose(body.model)
     if body.keep_alive in (0, "0", "0s", "0m"):
         caller.service.pool.unload(settings)
