@@ -1,6 +1,7 @@
 """The time to build the prompt of a long chat on a large pack. `python -m benchmarks.long_chats`
 
-The model is a tiny random one, since no weights run. Each chat is new to the process, so no search is remembered.
+The model is a tiny random one, since no weights run. A chat is first new to the process, as after a restart, and then
+goes on by one turn, for which its earlier searches are remembered.
 """
 
 import random
@@ -48,6 +49,12 @@ def build(runner: Runner, messages: list[Message], packs: list[PackFile]) -> tup
     return time.perf_counter() - started, len(prompt.tokens)
 
 
+def timings(runner: Runner, pack: PackFile, turns: int, chance: random.Random) -> list[str]:
+    chats = [make_chat(turns, chance) for _ in range(RUNS)]
+    runs = [(build(runner, chat[:-2], [pack])[0], build(runner, chat, [pack])[0]) for chat in chats]
+    return [f"{median(seconds):.3f} s" for seconds in zip(*runs, strict=True)]
+
+
 def main() -> None:
     chance, rows = random.Random(0), []
     with scratch_home() as home, closing(Store(home, 0)) as store:
@@ -59,14 +66,12 @@ def main() -> None:
             row: list[object] = [turns]
             for window in (WIDE_WINDOW, words + SPARE_TOKENS):
                 with closing(Runner(load_settings(home, model=model, context=window), store)) as runner:
-                    row.append(
-                        f"{median(build(runner, make_chat(turns, chance), [pack])[0] for _ in range(RUNS)):.3f} s"
-                    )
+                    row += timings(runner, pack, turns, chance)
             rows.append(row)
     print(
         f"{pack.passage_count} passages, searched by {'meaning' if pack.has_vectors else 'words'}, on {processor()}\n"
     )
-    print_table(["turn", "room for every passage", "full window"], rows)
+    print_table(["turn", "new", "going on", "new, full window", "going on, full window"], rows)
 
 
 if __name__ == "__main__":

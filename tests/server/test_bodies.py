@@ -2,9 +2,11 @@ import copy
 import json
 
 import pytest
+from pydantic import ValidationError
 
 from byheart.server import json_input
 from byheart.server.faults import Fault
+from byheart.server.openai_chat import Chat
 from tests.server.serving import CITY
 from tests.server.test_responses import CODEX
 
@@ -92,6 +94,21 @@ def test_a_body_of_countless_values_is_refused_unparsed(monkeypatch, value):
     monkeypatch.setattr(json_input.json, "loads", lambda *_, **__: pytest.fail("It was parsed."))
     with pytest.raises(Fault, match="over 300,000 JSON values"):
         json_input.load_json(f'{{"a": "\\"", "b": [{",".join([value] * 300_000)}]}}'.encode())
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tools": [1] * 1000},
+        {"messages": [{"role": "user", "content": [1] * 1000}] * 10},
+        {"logit_bias": dict.fromkeys(map(str, range(20_001)), "x")},
+    ],
+    ids=range(3),
+)
+def test_checking_stops_at_the_first_wrong_item(fields):
+    with pytest.raises(ValidationError) as caught:
+        Chat.model_validate({"messages": HELLO, **fields})
+    assert caught.value.error_count() == 1
 
 
 def test_brackets_and_commas_in_a_text_are_no_values():

@@ -11,6 +11,7 @@ from byheart.server.bodies import (
     Call,
     Content,
     Json,
+    Many,
     Part,
     Shape,
     as_parts,
@@ -58,7 +59,7 @@ class Block(Part):
         return tool_result(f"Error: {text}" if self.is_error else text, self.tool_use_id)
 
 
-Blocks = Annotated[list[Block], BeforeValidator(as_parts)]
+Blocks = Annotated[Many[Block], BeforeValidator(as_parts)]
 Block.model_rebuild()
 
 
@@ -108,15 +109,15 @@ class Output(Shape):
 class Count(Body):
     harmless = ("metadata", "cache_control", "service_tier", "speed", "inference_geo", "diagnostics", "workspace_id")
 
-    messages: list[Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
+    messages: Many[Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
     system: Content = Field(default=[])
     max_tokens: int | None = Field(default=None, ge=1)
-    stop_sequences: list[str] = Field(default=[], max_length=64)
+    stop_sequences: Many[str] = Field(default=[], max_length=64)
     temperature: float = Field(default=1.0, ge=0, le=1)
     top_p: float = 1.0
     top_k: int = 0
-    tools: list[Offered] = Field(default=[])
-    mcp_servers: list[Json] = Field(default=[])
+    tools: Many[Offered] = Field(default=[])
+    mcp_servers: Many[Json] = Field(default=[])
     tool_choice: Choice = Field(default_factory=Choice)
     thinking: Thinking = Field(default_factory=Thinking)
     output_config: Output = Field(default_factory=Output)

@@ -17,10 +17,13 @@ from byheart.server.spelling import nearest
 
 Json = dict[str, Any]
 Item = TypeVar("Item")
-OneOrMore = Annotated[list[Item], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+# Describing every wrong item of a long list would take seconds.
+Many = Annotated[list[Item], Field(fail_fast=True)]
+OneOrMore = Annotated[Many[Item], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Seed = Annotated[int | None, BeforeValidator(lambda seed: None if seed == -1 else seed)]  # -1 is llama.cpp's "any"
 
 MOST_MESSAGES = 20_000
+MOST_ENTRIES = 20_000
 MOST_UNKNOWN_FIELDS = 100
 OWN_FIELDS = {"packs": "packs", "memory": "memory", "memories": "memory", "store": "store"}  # by their likely spellings
 LONG_FIELD = 7  # a shorter name is one letter away from other servers' own fields, as `model` is from `models`
@@ -127,7 +130,14 @@ def as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-Content = Annotated[list[Part], BeforeValidator(as_parts)]
+Content = Annotated[Many[Part], BeforeValidator(as_parts)]
+
+
+def few_entries(value: Any) -> Any:
+    """For an object whose entries are each checked, since that does not stop at the first wrong one."""
+    if isinstance(value, dict) and len(value) > MOST_ENTRIES:
+        raise ValueError(f"it has over {MOST_ENTRIES:,} entries")
+    return value
 
 
 class Function(Shape):

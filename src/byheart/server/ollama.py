@@ -20,6 +20,7 @@ from byheart.server.bodies import (
     Call,
     Content,
     Json,
+    Many,
     OneOrMore,
     Seed,
     Shape,
@@ -99,8 +100,8 @@ class Turn(openai_chat.Turn):
 
 
 class Chat(Ask):
-    messages: list[Turn] = Field(default=[], max_length=MOST_MESSAGES)
-    tools: list[Offered] = Field(default=[])
+    messages: Many[Turn] = Field(default=[], max_length=MOST_MESSAGES)
+    tools: Many[Offered] = Field(default=[])
 
     def asks(self) -> bool:
         return bool(self.messages)

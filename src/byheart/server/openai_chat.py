@@ -17,6 +17,7 @@ from byheart.server.bodies import (
     Content,
     Function,
     Json,
+    Many,
     Shape,
     assistant,
     require_small_arguments,
@@ -59,7 +60,7 @@ class Turn(Shape):
     content: Content | None = None
     reasoning_content: str = ""
     reasoning: str = ""
-    tool_calls: list[PastCall] = Field(default=[])
+    tool_calls: Many[PastCall] = Field(default=[])
     tool_call_id: str = ""
     name: str = ""
 
@@ -89,12 +90,12 @@ class TemplateOptions(Shape):
 
 
 class Chat(Sampled):
-    messages: list[Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
+    messages: Many[Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
     verbosity: Verbosity = "medium"
     logprobs: bool = False
     top_logprobs: int = Field(default=0, ge=0, le=20)
     response_format: Format = Field(default_factory=Format)
-    tools: list[Offered] = Field(default=[])
+    tools: Many[Offered] = Field(default=[])
     tool_choice: ToolChoice = Field(default_factory=lambda: Choice(type="auto"))
     parallel_tool_calls: bool = True
     reasoning_effort: Effort | None = None

@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from byheart.runtime.answer import Answer, Event, Logprob, Progress
 from byheart.runtime.request import Tool
 from byheart.server.answering import Writer, extras, new_id
-from byheart.server.bodies import Body, Json, OneOrMore, Seed, Shape, find_tool
+from byheart.server.bodies import Body, Json, Many, OneOrMore, Seed, Shape, few_entries, find_tool
 from byheart.server.faults import Fault, wrong
 
 HARMLESS: tuple[str, ...] = (
@@ -49,6 +49,7 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     "add_generation_prompt": (True,),
 }
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Token = Annotated[int, Field(strict=False)]  # as a key, it is a string
 Verbosity = Literal["low", "medium", "high"]
 _LENGTHS = {"low": "Keep your answers brief.", "high": "Give full and detailed answers."}
 
@@ -72,7 +73,7 @@ class Drawn(Body):
     seed: Seed = None
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
-    logit_bias: dict[Annotated[int, Field(strict=False)], float] = Field(default={})
+    logit_bias: Annotated[dict[Token, float], BeforeValidator(few_entries)] = Field(default={})
     top_k: Annotated[int, BeforeValidator(lambda value: 0 if value == -1 else value)] = 0
     min_p: float = 0.0
     repeat_penalty: float = Field(default=1.0, validation_alias=AliasChoices("repeat_penalty", "repetition_penalty"))
@@ -104,7 +105,7 @@ class Allowed(Named):
     function: Named | None = None
     custom: Named | None = None
     mode: Literal["auto", "required"] = "auto"
-    tools: list["Allowed"] = Field(default=[])
+    tools: Many["Allowed"] = Field(default=[])
 
     def tool_name(self) -> str:
         named = self.function or self.custom or self

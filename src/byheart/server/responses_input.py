@@ -13,8 +13,10 @@ from byheart.server.bodies import (
     Call,
     Content,
     Json,
+    Many,
     Shape,
     assistant,
+    few_entries,
     require_small_arguments,
     skipped_tool,
     text_of,
@@ -48,7 +50,7 @@ class Offered(Shape):
     description: str = ""
     parameters: Json = Field(default={})
     format: Json = Field(default={})
-    tools: list["Offered"] = Field(default=[])
+    tools: Many["Offered"] = Field(default=[])
 
     def tool(self, name: str, notes: list[str]) -> Tool:
         if self.type == "function":
@@ -71,7 +73,7 @@ class Item(Shape):
     arguments: str | Json = ""
     input: str = ""
     output: Content = Field(default=[])
-    tools: list[Offered] = Field(default=[])
+    tools: Many[Offered] = Field(default=[])
 
     def message(self, field: str, notes: list[str]) -> Json | None:
         name = flat_name(self.namespace, self.name)
@@ -98,7 +100,7 @@ class Item(Shape):
 
 
 Items = Annotated[
-    list[Item], BeforeValidator(lambda value: [{"role": "user", "content": value}] if isinstance(value, str) else value)
+    Many[Item], BeforeValidator(lambda value: [{"role": "user", "content": value}] if isinstance(value, str) else value)
 ]
 
 
@@ -120,13 +122,13 @@ class Ask(Drawn):
     instructions: str | None = None
     max_output_tokens: int | None = Field(default=None, ge=1)
     top_logprobs: int = Field(default=0, ge=0, le=20)
-    include: list[str] = Field(default=[])
+    include: Many[str] = Field(default=[])
     text: TextOptions = Field(default_factory=TextOptions)
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
-    tools: list[Offered] = Field(default=[])
+    tools: Many[Offered] = Field(default=[])
     tool_choice: ToolChoice = Field(default_factory=lambda: Choice(type="auto"))
     parallel_tool_calls: bool = True
-    metadata: dict[str, str] = Field(default={})
+    metadata: Annotated[dict[str, str], BeforeValidator(few_entries)] = Field(default={})
 
     def offered(self) -> dict[str, tuple[str, Offered]]:
         """Each tool with its namespace, by the name that the model sees."""
