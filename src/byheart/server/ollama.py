@@ -20,11 +20,12 @@ from byheart.server.bodies import (
     Call,
     Content,
     Json,
+    Many,
     OneOrMore,
     Seed,
     Shape,
 )
-from byheart.server.faults import Fault
+from byheart.server.faults import Fault, wrong
 from byheart.server.openai_chat import Offered, as_messages, offered_tools
 from byheart.server.openai_common import token_logprobs
 from byheart.server.service import Caller
@@ -75,6 +76,9 @@ class Ask(Body):
     def said(self, text: str = "", thinking: str = "", calls: Sequence[ToolCall] = ()) -> Json: ...
 
     def ask(self, messages: Sequence[Json], notes: list[str], **fields: Any) -> Call:
+        for name in ("packs", "memory"):
+            if name in (self.options.model_extra or ()):
+                raise wrong(f"options.{name}", f"there is no such option. Send `{name}` beside `options`.")
         limit = self.options.num_predict
         return self.make_call(
             messages,
@@ -96,8 +100,8 @@ class Turn(openai_chat.Turn):
 
 
 class Chat(Ask):
-    messages: list[Turn] = Field(default=[], max_length=MOST_MESSAGES)
-    tools: list[Offered] = Field(default=[])
+    messages: Many[Turn] = Field(default=[], max_length=MOST_MESSAGES)
+    tools: Many[Offered] = Field(default=[])
 
     def asks(self) -> bool:
         return bool(self.messages)
@@ -190,6 +194,7 @@ def _end(answer: Answer) -> Json:
 
 
 def _load(caller: Caller, body: Ask) -> str:
+    body.unknown()  # a mistyped `messages` is no wish to load the model
     _, settings = caller.choose(body.model)
     if body.keep_alive in (0, "0", "0s", "0m"):
         caller.service.pool.unload(settings)
