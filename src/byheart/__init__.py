@@ -1,6 +1,6 @@
 """A local LLM runtime that reads once and remembers.
 
-with byheart.load("smollm2-360m") as model:
+with byheart.load("granite-350m") as model:
     pack = model.read("handbook", ["docs/"])
     answer = model.ask("How do I reset it?", packs=[pack])
 """

@@ -12,13 +12,14 @@ from tests.models import originals
 EXAMPLES = [Example((1, 5), (7, 8, 9), 2, (9, 4)), Example((), (6, 7), 1, (3,)), Example((1, 5), (20,), 1, (8,))]
 
 
-@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3", "gemma3_text"])
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3", "gemma3_text", "granitemoehybrid", "smollm3"])
 def test_packed_examples_on_cached_layers_score_as_peft_does_on_each_alone(family, tmp_path):
-    originals.save(tmp_path / "model", family, head_dim=32)
+    own = {"granitemoehybrid": originals.GRANITE4 | {"shared_intermediate_size": 96}, "smollm3": originals.SMOLLM3}
+    originals.save(tmp_path / "model", family, head_dim=32, **own.get(family, {}))
     settings = load_settings(tmp_path, model=f"transformers:{tmp_path / 'model'}", dtype="float32")
     source = find_source(settings)
-    save_adapter(tmp_path / "peft", {1: (torch.randn(4, 96), torch.randn(128, 4))})
     student = Student(load_model(source, settings), [1])
+    save_adapter(tmp_path / "peft", student.module, {1: (torch.randn(4, 96), torch.randn(128, 4))})
     student.prepare(EXAMPLES[::-1], load_adapter(tmp_path / "peft"), lambda count: True)
     plain = PeftModel.from_pretrained(load_model(source, settings), tmp_path / "peft")
     for example, loss in zip(EXAMPLES, student.backward(EXAMPLES), strict=True):

@@ -15,6 +15,10 @@ TEXTS = [
 ]
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+GRANITE = {"attention_multiplier": 0.05, "embedding_multiplier": 3.0, "residual_multiplier": 0.6, "logits_scaling": 2.0}
+GRANITE4 = GRANITE | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "num_local_experts": 0}
+GRANITE4 |= {"shared_intermediate_size": 160, "num_experts_per_tok": 0}
+SMOLLM3 = {"num_hidden_layers": 4, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 SPECIAL = ["<unk>", "<s>", "</s>"]
 
 
@@ -24,10 +28,11 @@ def byte_level(style):
         "gpt2": [],
         "smollm": [pre_tokenizers.Digits(individual_digits=True)],
         "llama3": [pre_tokenizers.Split(Regex(_WORDS + r"\p{N}{1,3}" + _REST), "isolated")],
+        "granite": [pre_tokenizers.Split(Regex(_WORDS + r"\p{N}{1,3}" + _REST), "removed", invert=True)],
         "qwen2": [pre_tokenizers.Split(Regex(_WORDS + r"\p{N}" + _REST), "isolated")],
         "punctuation": [pre_tokenizers.Punctuation()],
     }[style]
-    last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=style not in ("llama3", "qwen2"))
+    last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=style not in ("llama3", "granite", "qwen2"))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*first, last])
     _train(tokenizer, 340, SPECIAL, pre_tokenizers.ByteLevel.alphabet())
     return _with_bos(tokenizer) if style == "llama3" else tokenizer

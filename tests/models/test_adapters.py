@@ -33,10 +33,13 @@ def train(base, folder, seed=0, **options):
         ("qwen3", {}),
         ("gemma2", {}),
         ("gemma3_text", {}),
+        ("granitemoehybrid", {}),
+        ("smollm3", {}),
     ],
 )
 def test_logits_match_peft(tmp_path, home, family, options):
     sizes = {"head_dim": 32, "query_pre_attn_scalar": 32} if "gemma" in family else {}
+    sizes |= {"granitemoehybrid": originals.GRANITE4, "smollm3": originals.SMOLLM3}.get(family, {})
     expected = originals.logits(
         train(originals.save(tmp_path / "m", family, **sizes), tmp_path / "a", **options), TOKENS
     )

@@ -11,6 +11,7 @@ from byheart.models import PRESETS, describe, digest, list_models, remove_model,
 from byheart.models.header import read_model
 from tests import tiny
 from tests.models import originals, stock
+from tests.models.originals import GRANITE, GRANITE4, SMOLLM3
 
 TOKENS = np.random.default_rng(0).integers(3, 300, 150).tolist()
 SCALED = {"rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 128}
@@ -47,6 +48,9 @@ def folder(tmp_path):
         ("qwen3", {"head_dim": 64}),
         ("gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 8.0}),
         ("gemma3_text", GEMMA3),
+        ("granite", GRANITE),
+        ("granitemoehybrid", GRANITE4),
+        ("smollm3", SMOLLM3),
         ("phi3", PHI3 | {"sliding_window": 256}),
         ("phi3", PHI3 | {"rope_parameters": LONG, "original_max_position_embeddings": 128}),
     ],
@@ -81,7 +85,8 @@ def test_rope_settings_as_transformers_4_saved_them(tmp_path, home):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "weights", "limit"), [("", "q8_0", 0.05), (":Q4_0", "q4_0", 0.5), (":f16", "f16", 0.005)]
+    ("suffix", "weights", "limit"),
+    [("", "q8_0", 0.05), (":Q4_0", "q4_0", 0.5), (":f16", "f16", 0.005), (":bf16", "bf16", 0.03)],
 )
 def test_weights_types(tmp_path, home, suffix, weights, limit):
     model = originals.save(tmp_path / "m", intermediate_size=100)
@@ -91,7 +96,35 @@ def test_weights_types(tmp_path, home, suffix, weights, limit):
     assert stock.error(stock.logits(path, TOKENS), originals.logits(model, TOKENS)) < limit
 
 
-@pytest.mark.parametrize("style", ["gpt2", "smollm", "llama3", "qwen2", "metaspace", "prepend", "gemma"])
+@pytest.mark.parametrize(("weights", "kinds"), [("q4_k_m", {12, 14}), ("q5_k_s", {13, 14}), ("iq4_xs", {23, 14})])
+def test_llama_cpps_quantiser_mixes_types_as_it_does_for_anyone(tmp_path, home, weights, kinds):
+    model = originals.save(tmp_path / "m", dtype=torch.bfloat16, hidden_size=256, intermediate_size=256)
+    lines = []
+    path = resolve(f"{tmp_path / 'm'}:{weights}", home, progress=lines.append)
+    assert describe(path)["weights"] == weights
+    assert kinds <= set(read_model(path).types.values())
+    assert stock.error(stock.logits(path, TOKENS), originals.logits(model, TOKENS)) < 0.6
+    assert lines[-1] == f"Quantising m as {weights}: tensor 21 of 21"
+    assert not list(path.parent.glob("*.tmp"))
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "cause"),
+    [
+        ("granitemoehybrid", {"layer_types": ["mamba", "attention"]}, "layer type 'mamba'"),
+        ("granitemoehybrid", {"num_local_experts": 4}, "num_local_experts 4"),
+        ("granitemoehybrid", {"position_embedding_type": "nope"}, "position_embedding_type 'nope'"),
+        ("smollm3", {"no_rope_layers": [1, 0, 1, 0]}, "no_rope_layers"),
+    ],
+)
+def test_variants_that_llama_cpp_would_run_otherwise_are_refused(tmp_path, home, family, options, cause):
+    originals.save(tmp_path, family, **(SMOLLM3 if family == "smollm3" else GRANITE4))
+    originals.edit(tmp_path / "config.json", **options)
+    with pytest.raises(ModelError, match=cause):
+        resolve(str(tmp_path), home)
+
+
+@pytest.mark.parametrize("style", ["gpt2", "smollm", "llama3", "granite", "qwen2", "metaspace", "prepend", "gemma"])
 def test_tokens_match_the_original(tmp_path, home, style):
     tokenizer = (originals.sentencepiece if style in ("metaspace", "prepend", "gemma") else originals.byte_level)(style)
     originals.save(tmp_path / "m", tokenizer=tokenizer)
@@ -99,10 +132,11 @@ def test_tokens_match_the_original(tmp_path, home, style):
     assert stock.tokenize(resolve(str(tmp_path / "m"), home), texts) == [tokenizer.encode(t).ids for t in texts]
 
 
-def test_real_smollm2_matches_transformers(home, capfd):
-    path = resolve("smollm2-135m", home)
+@pytest.mark.parametrize("preset", ["smollm2-135m", "granite-350m"])
+def test_real_presets_match_transformers(home, capfd, preset):
+    path = resolve(preset, home)
     assert capfd.readouterr() == ("", "")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(PRESETS["smollm2-135m"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(PRESETS[preset])
     chat = [{"role": "user", "content": "Why is the sky blue? Light scatters off the air."}]
     texts = [
         tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True),
@@ -112,11 +146,11 @@ def test_real_smollm2_matches_transformers(home, capfd):
     assert read_model(path).fields["tokenizer.chat_template"] == tokenizer.chat_template
 
     tokens = tokenizer.encode(texts[0])
-    model = transformers.AutoModelForCausalLM.from_pretrained(PRESETS["smollm2-135m"], dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(PRESETS[preset], dtype=torch.float32)
     exact = torch.tensor(originals.logits(model, tokens)).log_softmax(-1)
     ours = torch.tensor(stock.logits(path, tokens)).log_softmax(-1)
     assert (exact.exp() * (exact - ours)).sum(-1).mean() < 0.01
-    assert resolve(PRESETS["smollm2-135m"], home, download=False) == path
+    assert resolve(PRESETS[preset], home, download=False) == path
 
 
 def test_templates_and_end_tokens_are_carried_over(folder, home):

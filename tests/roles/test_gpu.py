@@ -3,7 +3,8 @@
 import pytest
 
 import byheart
-from byheart.engines import libraries, llamacpp
+from byheart import libraries
+from byheart.engines import llamacpp
 from byheart.errors import ModelError
 from byheart.settings import load_settings
 

@@ -121,3 +121,12 @@ def test_one_roles_failure_does_not_stop_the_rest(home, tmp_path, tiny_path, rol
     assert "r0.gguf does not fit" in errors.pop("misfit")
     assert errors == {"elsewhere": None, "r1": None}
     assert [(a.trace["model"], a.timings.load_ms) for a in answers] == [(str(other), 0), (str(tiny_path), 0)]
+
+
+@pytest.mark.parametrize(("heads", "expected"), [(15, "smollm2-360m"), (16, "")])
+def test_a_role_with_no_model_runs_on_the_preset_that_its_adapter_was_made_for(tmp_path, home, heads, expected):
+    base = tiny.gguf(tmp_path / "base.gguf", layers=1, heads=heads, kv_heads=1, head_size=64)
+    roles = {"tuned": {"adapter": tiny.adapter(tmp_path / "adapter.gguf", base)}}
+    for named, model in ((None, expected), ("smollm2-1.7b", "smollm2-1.7b")):
+        with Host(load_settings(model=named, roles=roles)) as host:
+            assert host.roles.settings(host.roles.choose("tuned", "")).model == model

@@ -29,6 +29,9 @@ FAMILIES = {
     "phi3": {"rope_parameters": LONGROPE, "original_max_position_embeddings": ORIGINAL_WINDOW},
     "gemma2": _GEMMA | {"attn_logit_softcapping": 2.0},
     "gemma3_text": _GEMMA,
+    "granitemoehybrid": {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "num_local_experts": 0}
+    | {"shared_intermediate_size": 96, "attention_multiplier": 0.1, "logits_scaling": 2.0},
+    "smollm3": {"no_rope_layers": [1, 0]},
     "qwen3_5_text": {"head_dim": 64, "layer_types": ["linear_attention", "full_attention"]}
     | {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 16, "linear_value_head_dim": 16},
 }

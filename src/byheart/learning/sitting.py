@@ -66,7 +66,7 @@ def sit(
     course = course.among(student.knows)
 
     def checkpoint() -> None:
-        save_adapter(work, {layer: lora.matrices() for layer, lora in student.loras.items()})
+        save_adapter(work, student.module, {layer: lora.matrices() for layer, lora in student.loras.items()})
         with replacing(work / STATE) as temporary:
             temporary.write_text(json.dumps(asdict(state)))
 

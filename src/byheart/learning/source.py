@@ -14,7 +14,7 @@ from byheart.models.safetensors import read_json
 from byheart.settings import Settings
 
 # As transformers and llama.cpp name them. Training packs examples side by side, which recurrent layers would mix up.
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text")
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text", "granite", "granitemoehybrid", "smollm3")
 
 
 def check_learnable(settings: Settings) -> None:
@@ -33,7 +33,13 @@ def find_source(settings: Settings) -> Path:
                 source = resolve_folder(place.source, download=False)
     else:
         source = resolve_folder(model.name)
-        kind = read_json(source / "config.json").get("model_type", "unknown")
+        config = read_json(source / "config.json")
+        kind = config.get("model_type", "unknown")
+        if "mamba" in (config.get("layer_types") or ()) or config.get("num_local_experts"):
+            kind = f"{kind} (with recurrent layers or experts)"
     if kind not in FAMILIES:
-        raise ModelError(f"A {kind} model cannot learn yet. Use a Llama, Mistral, Qwen or Gemma 3 one, or make a pack.")
+        raise ModelError(
+            f"A {kind} model cannot learn yet. Use a Granite, Llama, Mistral, Qwen, SmolLM or Gemma 3 one, "
+            "or make a pack."
+        )
     return source

@@ -15,7 +15,7 @@ ROW_TOKENS = 512
 SAMPLE_TOKENS = 4096  # of each adapted matrix's inputs
 LIKELIEST = 48  # how many tokens of the base model's prediction are kept. The rest count as one.
 ROUNDING = 32  # rows are padded to a multiple, since the CPU back end compiles a kernel for every shape
-MODULE = "mlp.down_proj"
+MODULES = ("mlp.down_proj", "shared_mlp.output_linear")  # the matrix that learns, as families name it
 
 Matrices = dict[int, tuple[Tensor, Tensor]]  # by layer
 
@@ -25,6 +25,8 @@ class Student:
         self._model, self._layers = model, model.model.layers
         if model.device.type == "cpu" and model.dtype == torch.bfloat16:
             model.set_attn_implementation("eager")  # the fused kernel multiplies in float32 there
+        self.module = next(name for name in MODULES if name in dict(self._layers[0].named_modules()))
+        self._logit_divisor = getattr(model.config, "logits_scaling", 1)  # Granite's, which lm_head does not apply
         count = len(self._layers)
         self.adapted = sorted(layers) or list(range(count - max(1, round(count * UPPER)), count))
         self.loras: dict[int, Lora] = {}
@@ -89,7 +91,7 @@ class Student:
         return forward(*args, **options) if self._given is None else self._given
 
     def _run(self, row: Sequence[Example]) -> Tensor:
-        """The last layer's states at the scored tokens, padded. Each example sees only itself and its opening."""
+        """What lm_head takes at the scored tokens, padded. Each example sees only itself and its opening."""
         parts = _parts(row)
         tokens: list[int] = []
         places: list[tuple[int, int, int]] = []  # of each token: its position, its part, and its opening's part
@@ -110,7 +112,7 @@ class Student:
         mask = torch.where(seen, 0, torch.finfo(dtype).min).to(dtype)[None, None]
         ids = torch.tensor([tokens], device=device)
         output = self._model.model(ids, attention_mask=mask, position_ids=positions[None], use_cache=False)
-        states: Tensor = output.last_hidden_state[0, scored]
+        states: Tensor = output.last_hidden_state[0, scored] / self._logit_divisor
         return states
 
     def _aim(self, row: Sequence[Example], states: Tensor) -> None:
@@ -123,7 +125,7 @@ class Student:
                 self._wanted[example] = tokens.cpu(), wanted.cpu()
 
     def _linear(self, layer: int) -> Any:
-        return self._layers[layer].get_submodule(MODULE)
+        return self._layers[layer].get_submodule(self.module)
 
 
 def rows(examples: Sequence[Example]) -> Iterator[list[Example]]:

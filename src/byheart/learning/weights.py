@@ -11,7 +11,7 @@ import transformers
 from byheart.engines.transformers import loading
 from byheart.errors import ModelError
 from byheart.files import replacing
-from byheart.learning.student import MODULE, Matrices
+from byheart.learning.student import MODULES, Matrices
 from byheart.models.adapters import CONFIG, WEIGHTS
 from byheart.models.safetensors import read_tensors, write_tensors
 from byheart.settings import Settings
@@ -37,26 +37,27 @@ def load_model(source: Path, settings: Settings) -> Any:
 def load_adapter(folder: Path) -> Matrices:
     tensors = read_tensors(folder / WEIGHTS)
     layers = {int(number) for key in tensors for number in re.findall(r"\.layers\.(\d+)\.", key)}
-    if not layers or set(tensors) != {_key(layer, side) for layer in layers for side in "AB"}:
+    module = next((name for name in MODULES if any(f".{name}." in key for key in tensors)), "")
+    if not layers or set(tensors) != {_key(layer, module, side) for layer in layers for side in "AB"}:
         raise ModelError(f"The adapter in {folder} is not one that `learn` wrote. Learn into a new memory.")
-    a, b = ({layer: torch.from_numpy(tensors[_key(layer, side)].read()) for layer in layers} for side in "AB")
+    a, b = ({layer: torch.from_numpy(tensors[_key(layer, module, side)].read()) for layer in layers} for side in "AB")
     return {layer: (a[layer], b[layer]) for layer in layers}
 
 
-def save_adapter(folder: Path, matrices: Matrices) -> None:
+def save_adapter(folder: Path, module: str, matrices: Matrices) -> None:
     arrays = {
-        _key(layer, side): matrix.detach().cpu().numpy()
+        _key(layer, module, side): matrix.detach().cpu().numpy()
         for layer, pair in matrices.items()
         for side, matrix in zip("AB", pair, strict=True)
     }
     rank = len(next(iter(arrays.values())))
     config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": rank, "lora_alpha": rank}
-    config |= {"target_modules": [MODULE.rpartition(".")[2]], "layers_to_transform": sorted(matrices)}
+    config |= {"target_modules": [module.rpartition(".")[2]], "layers_to_transform": sorted(matrices)}
     with replacing(folder / CONFIG) as temporary:
         temporary.write_text(json.dumps(config, indent=1))
     with replacing(folder / WEIGHTS) as temporary:
         write_tensors(temporary, arrays)
 
 
-def _key(layer: int, side: str) -> str:
-    return f"base_model.model.model.layers.{layer}.{MODULE}.lora_{side}.weight"
+def _key(layer: int, module: str, side: str) -> str:
+    return f"base_model.model.model.layers.{layer}.{module}.lora_{side}.weight"

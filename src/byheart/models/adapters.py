@@ -1,16 +1,20 @@
 """From an adapter's name to a GGUF LoRA file that fits a model."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from byheart.errors import ModelError
 from byheart.models.conversions import Conversion
 from byheart.models.header import Header, read_header, read_model
+from byheart.models.installed import snapshots
 from byheart.models.lookup import cached_file, choose
 from byheart.models.names import split_hub
+from byheart.models.safetensors import read_tensors
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
+_PRESET_WIDTHS = {576: "smollm2-135m", 960: "smollm2-360m"}  # no matrix of the default model has a side of these
 
 
 def resolve_adapter(name: str, model: Path, home: Path, *, download: bool = True) -> Path:
@@ -24,6 +28,20 @@ def resolve_adapter(name: str, model: Path, home: Path, *, download: bool = True
         raise ModelError(f"The adapter {name} is an activated LoRA, which is not supported. Use a plain LoRA.")
     check_fit(name, adapter, base)
     return path
+
+
+def preset_for_adapter(name: str) -> str | None:
+    """The preset that an adapter on this machine was made for, where its matrices tell. Never uses the network."""
+    repo, file = split_hub(name) or ("", "")
+    cached = [place for snapshot in snapshots(repo) for place in snapshot.glob(file or "*.gguf")] if repo else []
+    for place in [Path(os.path.expanduser(name)), *cached, *(snapshots(repo) if repo else [])]:
+        with suppress(ModelError):
+            if os.path.isfile(place):
+                shapes = list(read_header(place).shapes.values())
+            else:
+                shapes = [tensor.shape for tensor in read_tensors(place / WEIGHTS).values()]
+            return next((_PRESET_WIDTHS[size] for shape in shapes for size in shape if size in _PRESET_WIDTHS), None)
+    return None
 
 
 def check_fit(name: str, adapter: Header, model: Header) -> None:

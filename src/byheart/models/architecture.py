@@ -12,11 +12,13 @@ from byheart.errors import ModelError
 from byheart.models.safetensors import read_json, reading
 
 # Those with a matrix for each projection, whose adapters can be converted too.
-FAMILIES = {name: name for name in ("llama", "qwen2", "qwen3", "gemma2")} | {
+FAMILIES = {name: name for name in ("llama", "qwen2", "qwen3", "gemma2", "granite", "smollm3")} | {
+    "granitemoehybrid": "granite",  # where every layer attends and there are no experts
     "mistral": "llama",
     "gemma3_text": "gemma3",
 }
 REMEDY = "Use a GGUF of this model, or put `transformers:` before its name."
+FUSED = "ffn_gate_up"  # the rows of ffn_gate and then those of ffn_up, which llama.cpp takes apart
 _IMPORTED = FAMILIES | {"phi3": "phi3"}
 _MODULES = {
     "model.embed_tokens": "token_embd",
@@ -35,6 +37,8 @@ _MODULES = {
     "self_attn.k_norm": "attn_k_norm",
     "self_attn.qkv_proj": "attn_qkv",
     "mlp.gate_up_proj": "ffn_up",
+    "shared_mlp.input_linear": FUSED,
+    "shared_mlp.output_linear": "ffn_down",
 }
 _GEMMA_MODULES = _MODULES | {
     "post_attention_layernorm": "post_attention_norm",
@@ -45,9 +49,11 @@ _ROPE_TYPES = {
     "llama": ("linear", "yarn", "llama3"),
     "qwen2": ("linear", "yarn"),
     "qwen3": ("linear", "yarn"),
+    "smollm3": ("linear", "yarn"),
     "gemma3": ("linear",),
     "phi3": ("longrope",),
 }
+_NEIGHBOUR_PAIRS = ("llama", "granite", "smollm3")
 _GEMMA_27B_LAYERS = {"gemma2": 46, "gemma3": 62}  # by which llama.cpp knows those, and scales their queries otherwise
 # llama.cpp takes no other value of these from a file.
 _FIXED_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True, "mscale": None, "mscale_all_dim": None}
@@ -60,13 +66,18 @@ def gguf_name(module: str, architecture: str = "llama") -> str | None:
     return f"blk.{layer[1]}.{name}" if layer and name else name
 
 
+def unfused(name: str) -> list[str]:
+    """The tensors that llama.cpp has for one of ours. They share its rows equally, in order."""
+    return [name.replace(FUSED, part) for part in ("ffn_gate", "ffn_up")] if FUSED in name else [name]
+
+
 def row_order(architecture: str, name: str, rows: int, head_size: int) -> NDArray[np.intp]:
     """Which of transformers' rows each of llama.cpp's is.
 
-    RoPE pairs channel i of a head with i + half in transformers, and with i + 1 in llama.cpp's Llama.
+    RoPE pairs channel i of a head with i + half in transformers, and with i + 1 in some of llama.cpp's models.
     """
     order = np.arange(rows)
-    if architecture == "llama" and re.search(r"\.attn_[qk]\.", name):
+    if architecture in _NEIGHBOUR_PAIRS and re.search(r"\.attn_[qk]\.", name):
         return order.reshape(-1, 2, head_size // 2).swapaxes(1, 2).ravel()
     return order
 
@@ -88,12 +99,19 @@ class Architecture:
                 self._require("attention_bias", config.get("attention_bias"), False, None)
             self.vocabulary = int(config["vocab_size"])
             self.tied = bool(config.get("tie_word_embeddings", self.is_gemma))
-            self._width, self._inner = int(config["hidden_size"]), int(config["intermediate_size"])
+            self._width = int(config["hidden_size"])
+            self._inner = int(config.get("shared_intermediate_size") or config["intermediate_size"])
             self._layers, self._heads = int(config["num_hidden_layers"]), int(config["num_attention_heads"])
             self._kv_heads = int(config.get("num_key_value_heads") or self._heads)
             self.head_size = int(config.get("head_dim") or self._width // self._heads)
             self.rope_factors: dict[str, NDArray[np.float32]] = {}  # by the name of their tensor
-            self.settings = self._sizes() | self._rope() | (self._gemma() if self.is_gemma else {})
+            self.settings = self._sizes() | self._rope()
+            if self.is_gemma:
+                self.settings |= self._gemma()
+            elif self.name == "granite":
+                self.settings |= self._granite()
+            elif self.name == "smollm3":
+                self._check_smollm3()
             # llama.cpp slides no window for these, but inside one, plain attention computes the same.
             slides = config.get("use_sliding_window", config["model_type"] in ("mistral", "phi3"))
             if config.get("sliding_window") and slides and not self.is_gemma:
@@ -157,6 +175,25 @@ class Architecture:
             self._require("rope_type", local.get("rope_type", "default"), "default")
             settings["rope.freq_base_swa"] = float(local.get("rope_theta") or config.get("rope_local_base_freq", 10000))
         return settings | {key: float(cap) for key, cap in caps.items() if cap}
+
+    def _granite(self) -> dict[str, Any]:
+        config = self._config
+        if config["model_type"] == "granitemoehybrid":
+            for kind in config.get("layer_types") or ["mamba"]:
+                self._require("layer type", kind, "attention", "full_attention")
+            self._require("num_local_experts", config["num_local_experts"], 0)
+            self._require("position_embedding_type", config.get("position_embedding_type"), "rope")
+        return {
+            "attention.scale": float(config["attention_multiplier"]),
+            "embedding_scale": float(config["embedding_multiplier"]),
+            "residual_scale": float(config["residual_multiplier"]),
+            "logit_scale": float(config["logits_scaling"]),
+        }
+
+    def _check_smollm3(self) -> None:
+        """llama.cpp leaves RoPE out of every fourth layer, whatever the file says."""
+        turned = [int((layer + 1) % 4 != 0) for layer in range(self._layers)]
+        self._require("no_rope_layers", self._config["no_rope_layers"], turned)
 
     def _rope(self) -> dict[str, Any]:
         # transformers 5 moved rope_theta and rope_scaling into rope_parameters.

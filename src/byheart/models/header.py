@@ -30,6 +30,7 @@ class Header:
     fields: dict[str, Any]  # an array is skipped, and stands as None
     shapes: dict[str, tuple[int, ...]]  # rows first, as in NumPy
     places: dict[str, tuple[Path, int]] = field(default_factory=dict)  # each tensor's file, and its start there
+    types: dict[str, int] = field(default_factory=dict)  # ggml's number for each tensor's
 
     @property
     def architecture(self) -> str:
@@ -55,7 +56,8 @@ def read_header(path: Path) -> Header:
     """The fields of the first shard and the tensors of them all. A file cut short is refused."""
     parts = [_read_shard(shard) for shard in shards(path)]
     shapes = {name: shape for part in parts for name, shape in part.shapes.items()}
-    return Header(parts[0].fields, shapes, {name: place for part in parts for name, place in part.places.items()})
+    places = {name: place for part in parts for name, place in part.places.items()}
+    return Header(parts[0].fields, shapes, places, {name: kind for part in parts for name, kind in part.types.items()})
 
 
 def read_model(path: Path) -> Header:
@@ -127,17 +129,17 @@ def _parse(cursor: _Cursor, path: Path) -> Header:
     if version not in (2, 3):
         raise ModelError(f"{path} is GGUF version {version}, which cannot be read. Get a version 3 file.")
     fields = {cursor.text(): cursor.value() for _ in range(field_count)}
-    shapes, offsets, end = {}, {}, 0
+    shapes, types, offsets, end = {}, {}, {}, 0
     for _ in range(tensor_count):
         name = cursor.text()
         (rank,) = cursor.take("I")
         if not 1 <= rank <= 4:
             raise ValueError(name)
         shapes[name] = cursor.take(f"{rank}Q")[::-1]
-        kind, offsets[name] = cursor.take("IQ")
-        values, size = BLOCKS.get(kind, (1, 0))  # llama.cpp judges the types that are not known here
+        types[name], offsets[name] = cursor.take("IQ")
+        values, size = BLOCKS.get(types[name], (1, 0))  # llama.cpp judges the types that are not known here
         end = max(end, offsets[name] + math.prod(shapes[name]) // values * size)
     start = cursor.offset + -cursor.offset % fields.get("general.alignment", 32)
     if end and start + end > len(cursor.data):
         raise EOFError
-    return Header(fields, shapes, {name: (path, start + at) for name, at in offsets.items()})
+    return Header(fields, shapes, {name: (path, start + at) for name, at in offsets.items()}, types)

@@ -14,8 +14,8 @@ from byheart.models.installed import find_installed, ggufs, snapshots
 from byheart.models.names import (
     DEFAULT_MODEL,
     DEFAULT_WEIGHTS,
+    PLAIN_WEIGHTS,
     PRESETS,
-    WEIGHTS,
     import_weights,
     split_hub,
     split_weights,
@@ -143,7 +143,7 @@ def _download(remote: Remote, home: Path, progress: Callable[[str], None]) -> Pa
         return hub.fetch_gguf(repo, remote.file, progress)
     files = hub.files(repo, "config.json")
     importable = "config.json" in files and (safetensors.SINGLE in files or safetensors.INDEX in files)
-    if not importable or (weights not in ("", *WEIGHTS) and matching(files, weights)):
+    if not importable or (weights not in ("", *PLAIN_WEIGHTS) and matching(files, weights)):
         return hub.fetch_gguf(repo, choose(files, weights, repo), progress)
     conversion = Conversion(home / "models", repo, import_weights(weights))
     Architecture(hub.fetch(repo, ["config.json"], progress))  # refuse before gigabytes are downloaded

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from byheart.errors import ModelError
 from byheart.models.ternary import folder_of, is_ternary
 
-DEFAULT_MODEL = "smollm2-360m"
+DEFAULT_MODEL = "granite-350m"
 PRESETS = {
+    "granite-350m": "ibm-granite/granite-4.0-350m",
+    "smollm3-3b": "HuggingFaceTB/SmolLM3-3B",
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
@@ -15,7 +17,13 @@ PRESETS = {
     "qwen2-1.5b": "Qwen/Qwen2-1.5B-Instruct-GGUF/qwen2-1_5b-instruct-q4_0.gguf",
 }
 ENGINES = ("llamacpp", "transformers", "ollama", "ternary")
-WEIGHTS = ("q8_0", "q4_0", "f16", "f32")
+PLAIN_WEIGHTS = ("q8_0", "f16", "bf16", "f32")  # which an import writes itself, with every matrix alike
+WEIGHTS = (
+    *PLAIN_WEIGHTS,
+    *("q6_k", "q5_k_m", "q5_k_s", "q5_1", "q5_0"),
+    *("q4_k_m", "q4_k_s", "q4_1", "q4_0", "iq4_nl", "iq4_xs"),
+    *("q3_k_l", "q3_k_m", "q3_k_s", "q2_k"),
+)
 DEFAULT_WEIGHTS = WEIGHTS[0]
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from byheart.errors import ModelError
 from byheart.models.adapters import CONFIG, WEIGHTS, check_fit
-from byheart.models.architecture import FAMILIES, gguf_name, row_order
+from byheart.models.architecture import FAMILIES, gguf_name, row_order, unfused
 from byheart.models.header import Header
 from byheart.models.installed import snapshots
 from byheart.models.safetensors import Tensor, read_json, read_tensors, reading
@@ -82,7 +82,10 @@ def _tensors(folder: Path, name: str) -> dict[str, tuple[str, Tensor]]:
         match = re.fullmatch(r"base_model\.model\.(.+)\.lora_([AB])\.weight", key)
         if not match or not (target := gguf_name(match[1])):
             raise _unsupported(name, key)
-        tensors[f"{target}.weight.lora_{match[2].lower()}"] = match[1], tensor
+        targets = unfused(target)  # which share A, and split B
+        parts = tensor.split(len(targets)) if match[2] == "B" else [tensor] * len(targets)
+        for target, part in zip(targets, parts, strict=True):
+            tensors[f"{target}.weight.lora_{match[2].lower()}"] = match[1], part
     return tensors
 
 

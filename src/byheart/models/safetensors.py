@@ -33,6 +33,12 @@ class Tensor:
     def stored(self) -> NDArray[Any]:
         return np.asarray(np.memmap(self.path, _TYPES[self.dtype], "r", self.offset, self.shape))
 
+    def split(self, count: int) -> list["Tensor"]:
+        """Its rows, in equal parts."""
+        shape = (self.shape[0] // count, *self.shape[1:])
+        size = math.prod(shape) * np.dtype(_TYPES[self.dtype]).itemsize
+        return [Tensor(self.path, self.offset + part * size, self.dtype, shape) for part in range(count)]
+
     def read(self, rows: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float32]:
         stored = self.stored()[rows]
         if self.dtype == "BF16":  # the upper half of a float32

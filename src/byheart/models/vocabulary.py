@@ -75,7 +75,10 @@ def _byte_level(tokenizer: dict[str, Any], merges: list[list[str]], path: Path) 
     splits = tuple(filter(None, map(_split, steps)))
     if splits not in _PRE_TOKENIZERS or steps[-1]["type"] != "ByteLevel":
         raise _unsupported(path, "pre-tokenizer", " + ".join(splits))
-    return {"model": "gpt2", "pre": _PRE_TOKENIZERS[splits], "merges": [" ".join(pair) for pair in merges]}
+    name = _PRE_TOKENIZERS[splits]
+    if name == "llama-bpe" and not tokenizer["model"].get("ignore_merges"):
+        name = "dbrx"  # which splits alike, but merges even a word that is a token already
+    return {"model": "gpt2", "pre": name, "merges": [" ".join(pair) for pair in merges]}
 
 
 def _split(step: dict[str, Any]) -> str:
@@ -89,6 +92,8 @@ def _split(step: dict[str, Any]) -> str:
             return "Digits in runs"
         case {"type": "Split", "behavior": "Isolated", "invert": False, "pattern": {"Regex": pattern}}:
             return str(pattern)
+        case {"type": "Split", "behavior": "Removed", "invert": True, "pattern": {"Regex": pattern}}:
+            return str(pattern)  # this drops what the pattern leaves, and those that are known leave nothing
     return str(step["type"])
 
 

@@ -1,5 +1,6 @@
 """Roles: choosing one for a request, and giving the request what the role has."""
 
+import functools
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from byheart import models
 from byheart.engines.base import Adapter
 from byheart.errors import ByheartError, InputError, NotFoundError
 from byheart.memories import Memories, Memory
+from byheart.models.adapters import preset_for_adapter
 from byheart.models.digests import settled_stamp, stamp
 from byheart.models.folders import resolve_peft
 from byheart.packs import Library, PackFile
@@ -56,6 +58,7 @@ class Roles:
         self._library = Library(settings.home)
         self.memories = Memories(settings.home)
         self._adapters: dict[tuple[str, Path], tuple[str, Adapter]] = {}
+        self._preset_for_adapter = functools.cache(preset_for_adapter)
         self._by_name: dict[str, Role] = {}
         for role in self._roles:
             self._admit(role)
@@ -107,6 +110,8 @@ class Roles:
                 memory = self.memories.find(choice.role.memory)
         if model := (choice.role and choice.role.model) or choice.model or (memory and memory.model):
             own["model"] = model
+        elif choice.role and choice.role.adapter and not self._settings.model:
+            own["model"] = self._preset_for_adapter(choice.role.adapter) or ""
         return self._settings.model_copy(update=own) if own else self._settings
 
     def apply(self, choice: Choice, request: Request, given: Collection[str], download: bool = False) -> Request:
