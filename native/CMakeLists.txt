@@ -15,7 +15,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE NOSTRIP
   python/module.cpp python/bind_pages.cpp python/bind_attention.cpp python/bind_hook.cpp
-  attention/batch.cpp kv/context.cpp llamacpp/hook.cpp)
+  attention/batch.cpp kv/context.cpp llamacpp/hook.cpp matmul/driver.cpp)
 
 # One source, compiled for each instruction set that this kind of processor may have. See simd/dispatch.h.
 function(add_kernels name)
@@ -35,6 +35,8 @@ add_kernels(PORTABLE)
 if(processor MATCHES "x86_64|AMD64|amd64")
   add_kernels(AVX2 -mavx2 -mfma -mf16c)
   add_kernels(AVX512 -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+  target_sources(kernels_AVX2 PRIVATE matmul/kernels.cpp)
+  target_sources(kernels_AVX512 PRIVATE matmul/kernels.cpp)
 elseif(processor MATCHES "aarch64|arm64")
   add_kernels(NEON -march=armv8.2-a+dotprod)
 endif()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kv/page.h"
+#include "matmul/matmul.h"
 
 namespace byheart {
 
@@ -34,18 +35,6 @@ struct Spread {
   float outliers;  // log2 of how many times wider than that the widest line is
 };
 
-constexpr int FEW_TOKENS = 8;
-constexpr int PANEL_ROWS = 48;
-
-// outputs[tokens][rows] = inputs[tokens][columns] times the transpose of Q8_0 weights[rows][columns]
-struct Product {
-  const int8_t* weights;
-  const float* inputs;
-  float* outputs;
-  int rows, columns, tokens;
-  size_t input_stride;
-};
-
 struct Kernels {
   const char* name;
   // Writes one token's float16 key and value into an exact page. False if they are not finite.
@@ -63,11 +52,7 @@ struct Kernels {
   // The Hadamard rotation of values, which is its own inverse.
   void (*rotate)(float* x, int dim);
 
-  // Null where ggml's own matrix products are left alone.
-  void (*multiply_few)(const Product&, int first_row, int end_row, uint8_t* scratch);
-  size_t (*packed_bytes)(const Product&);
-  void (*pack_inputs)(const Product&, int thread, int threads, uint8_t* packed);
-  void (*multiply_panel)(const Product&, int first_row, int next_row, const uint8_t* packed, uint8_t* scratch);
+  FindMatmul find_matmul;  // null where all matrix products are left to ggml
 };
 
 extern const Kernels avx512_kernels, avx2_kernels, neon_kernels, portable_kernels;

@@ -53,14 +53,19 @@ def gguf(
     window=2048,
     template=CHATML,
     weights="f32",
+    experts=(0, 0),
     metadata=None,
 ) -> Path:
     """Write a model. `metadata` overrides GGUF keys by their full names, and None leaves a key out.
 
+    `experts` gives a `llama` so many in each layer, and the number that a token chooses.
     Control tokens get a logit of zero, so a greedy answer runs to its token limit.
     """
     assert arch in ARCHITECTURES, arch
     settings = _settings(arch, layers, heads, kv_heads, head_size, window)
+    if experts[0]:
+        settings |= {"expert_count": experts[0], "expert_used_count": experts[1]}
+        settings["feed_forward_length"] = heads * head_size // 2
     fields = {
         "general.file_type": int(LlamaFileType.ALL_F32 if weights == "f32" else LlamaFileType.MOSTLY_Q8_0),
         **{f"{arch}.{key}": value for key, value in settings.items()},
@@ -75,7 +80,7 @@ def gguf(
         "tokenizer.chat_template": template,
         **(metadata or {}),
     }
-    tensors = _tensors(np.random.default_rng(seed), arch, layers, heads, kv_heads, head_size)
+    tensors = _tensors(np.random.default_rng(seed), arch, layers, heads, kv_heads, head_size, experts[0])
     return _write(path, arch, fields, tensors, {"f32": "F32", "q8_0": "Q8_0"}[weights])
 
 
@@ -131,7 +136,7 @@ def _settings(arch, layers, heads, kv_heads, head_size, window):
     }.get(arch, {})
 
 
-def _tensors(rng, arch, layers, heads, kv_heads, head_size):
+def _tensors(rng, arch, layers, heads, kv_heads, head_size, experts):
     width, kv_width = heads * head_size, kv_heads * head_size
     sharp = 1.5  # on both queries and keys, so that attention scores spread by about 2
 
@@ -160,6 +165,11 @@ def _tensors(rng, arch, layers, heads, kv_heads, head_size):
             layer["ffn_up"] = matrix(4 * width)
         else:
             layer |= {"ffn_gate": matrix(2 * width), "ffn_up": matrix(2 * width)}
+        if experts:
+            layer = {"attn_norm": norm(), "ffn_norm": norm(), "ffn_gate_inp": matrix(experts, gain=2)}
+            for name in ("ffn_gate_exps", "ffn_up_exps"):
+                layer[name] = matrix(experts * width // 2).reshape(experts, width // 2, width)
+            layer["ffn_down_exps"] = matrix(experts * width, width // 2, 2).reshape(experts, width, width // 2)
         if arch == "qwen35":
             layer["post_attention_norm"] = layer.pop("ffn_norm")
         if arch == "mamba":

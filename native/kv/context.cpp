@@ -103,6 +103,18 @@ void Context::adopt(std::shared_ptr<Sheet> exact, int tokens) {
   close();
 }
 
+void Context::mark(int start, const std::vector<int>& landmarks) {
+  require(std::is_sorted(landmarks.begin(), landmarks.end()), "landmarks come in order");
+  landmarks_.erase(std::lower_bound(landmarks_.begin(), landmarks_.end(), start), landmarks_.end());
+  landmarks_.insert(landmarks_.end(), landmarks.begin(), landmarks.end());
+}
+
+// A sheet that was closed early counts too: it ends a text or a turn, so every head of the next one looks at it.
+bool Context::is_landmark(const Slot& slot) const {
+  auto first = std::lower_bound(landmarks_.begin(), landmarks_.end(), slot.start);
+  return slot.tokens < page_tokens() || (first != landmarks_.end() && *first < slot.start + slot.tokens);
+}
+
 void Context::prepare_seal(Slot& slot) {
   Format format = policy.selector ? exact_format(page_tokens()) : policy.format;
   bool stays = &slot - slots.data() < policy.first ||
@@ -121,6 +133,10 @@ void Context::seal(const Slot& slot, int layer, int head) {
     float position = std::log2(1 + float(std::min(slot.start, FARTHEST)) / 64);
     format.key_bits = policy.selector->choose(layer * shape.heads + head, 0, position, spreads[0]);
     format.value_bits = policy.selector->choose(layer * shape.heads + head, 1, position, spreads[1]);
+    if (is_landmark(slot)) {
+      format.key_bits = std::max<uint8_t>(format.key_bits, MAX_BITS);
+      format.value_bits = std::max<uint8_t>(format.value_bits, MAX_BITS);
+    }
   }
   kernels.seal(exact, shape.dim, slot.tokens, format, slot.sealed->page(layer, head));
 }

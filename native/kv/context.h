@@ -78,6 +78,8 @@ class Context {
   void adopt(std::shared_ptr<Sheet> exact, int tokens);
   // Seals the last sheet although it is short. The next token starts a new one.
   void close();
+  // Gives the positions of the landmarks from `start` on, in order.
+  void mark(int start, const std::vector<int>& landmarks);
   // Takes back the last tokens of the latest decoding run, as if they had never been written.
   void retract(int tokens);
 
@@ -104,6 +106,8 @@ class Context {
   void prepare_seal(Slot& slot);
   void seal(const Slot& slot, int layer, int head);
   void keep_exact_from(int slot);
+  bool is_landmark(const Slot& slot) const;
+  std::vector<int> landmarks_;
   int retractable_ = 0;
 };
 

@@ -80,10 +80,30 @@ void write_from_the_start(const Tensor& node) {
   if (cells.op == ggml::NONE) std::iota((int64_t*)cells.data, (int64_t*)cells.data + cells.ne[0], 0);
 }
 
-Product product_of(const Tensor& node) {
+// Our kernels for a MUL_MAT or MUL_MAT_ID node, or null if it is left to ggml.
+const MatmulKernels* matmul_of(const Tensor& node, const Kernels& kernels) {
   const Tensor &weights = *node.src[0], &inputs = *node.src[1];
-  return {static_cast<const int8_t*>(weights.data), static_cast<const float*>(inputs.data), static_cast<float*>(node.data),
-          int(weights.ne[1]), int(weights.ne[0]), int(inputs.ne[1]), inputs.nb[1] / sizeof(float)};
+  const MatmulKernels* found = kernels.find_matmul ? kernels.find_matmul(weights.type) : nullptr;
+  bool plain = !weights.extra && !weights.view_src && weights.op == ggml::NONE;  // repacked weights have `extra`
+  bool flat = weights.ne[3] * inputs.ne[3] == 1 && (node.src[2] || weights.ne[2] * inputs.ne[2] == 1);
+  bool floats = inputs.type == ggml::F32 && inputs.nb[0] == sizeof(float) && inputs.ne[1] * inputs.ne[2] > 0;
+  return plain && flat && floats ? found : nullptr;
+}
+
+// A product of experts has their numbers as its third source, and its tokens in the third dimension.
+Product product_of(const Tensor& node, const Kernels& kernels) {
+  const Tensor &weights = *node.src[0], &inputs = *node.src[1], *choices = node.src[2];
+  int axis = choices ? 2 : 1;
+  Product product{kernels.find_matmul(weights.type), static_cast<const uint8_t*>(weights.data),
+                  static_cast<const float*>(inputs.data), static_cast<float*>(node.data),
+                  int(weights.ne[1]), int(weights.ne[0]), int(inputs.ne[axis]), inputs.nb[axis] / sizeof(float)};
+  if (choices) {
+    product.choices = static_cast<const int32_t*>(choices->data);
+    product.experts = int(weights.ne[2]), product.chosen = int(choices->ne[0]);
+    product.choices_stride = choices->nb[1] / sizeof(int32_t);
+    product.choice_input_stride = inputs.ne[1] == 1 ? 0 : inputs.nb[1] / sizeof(float);
+  }
+  return product;
 }
 
 template <class Number>
@@ -96,7 +116,7 @@ Heads<Number> heads_of(const Tensor& tensor) {
 bool Hook::on_node(Tensor* node, bool, void* user) {
   Hook& hook = *static_cast<Hook*>(user);
   if (node->op == ggml::FLASH_ATTN_EXT) hook.active_ ? hook.take_attention(*node) : hook.survey(*node);
-  else if (node->op == ggml::MUL_MAT && hook.active_) hook.take_product(*node);
+  else if (node->op == ggml::MUL_MAT || node->op == ggml::MUL_MAT_ID) hook.active_ ? hook.take_product(*node) : hook.count_product(*node);
   else if (node->op == ggml::SET_ROWS && hook.active_) write_from_the_start(*node);
   else if (node->op == ggml::ROPE) hook.set_factors(*node);
   return false;  // we need no result, so the graph runs in one piece
@@ -104,7 +124,7 @@ bool Hook::on_node(Tensor* node, bool, void* user) {
 
 void Hook::restart() {
   sites_.clear(), refusal.clear(), visible.clear(), windows.clear();
-  shape = {}, movable = true, active_ = false;
+  shape = {}, movable = true, active_ = false, multiplied = taken = 0;
 }
 
 void Hook::set_factors(Tensor& node) {
@@ -138,12 +158,16 @@ void Hook::take_attention(Tensor& node) {
   if (fits) rewrite(node, {run_attention, ggml::ALL_THREADS, &sites_[sites_taken_++]});
 }
 
+void Hook::count_product(const Tensor& node) {
+  const Tensor& weights = *node.src[0];
+  double count = double(weights.ne[0]) * weights.ne[1] * (node.src[2] ? node.src[2]->ne[0] : weights.ne[2]);
+  multiplied += count;
+  if (matmul_of(node, kernels_)) taken += count;
+}
+
 void Hook::take_product(Tensor& node) {
-  const Tensor &weights = *node.src[0], &inputs = *node.src[1];
-  bool plain = weights.type == ggml::Q8_0 && !weights.extra && !weights.view_src;  // repacked weights have `extra`
-  bool flat = weights.ne[2] * weights.ne[3] * inputs.ne[2] * inputs.ne[3] == 1 && inputs.ne[1] > 0;
-  if (!kernels_.multiply_few || !plain || !flat || inputs.type != ggml::F32 || inputs.nb[0] != sizeof(float)) return;
-  multiplier_.prepare(product_of(node), threads_);
+  if (!matmul_of(node, kernels_)) return;
+  multiplier_.prepare(product_of(node, kernels_), threads_);
   rewrite(node, {run_product, ggml::ALL_THREADS, this});
 }
 
@@ -157,7 +181,8 @@ void Hook::run_attention(Tensor* node, int thread, int threads, void* user) {
 }
 
 void Hook::run_product(Tensor* node, int thread, int threads, void* user) {
-  static_cast<Hook*>(user)->multiplier_.run(product_of(*node), thread, threads, node->src[1]);
+  Hook& hook = *static_cast<Hook*>(user);
+  hook.multiplier_.run(product_of(*node, hook.kernels_), thread, threads, node->src[1]);
 }
 
 void Hook::begin(const std::vector<Run>& runs) {

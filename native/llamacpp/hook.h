@@ -10,13 +10,13 @@
 
 #include "attention/batch.h"
 #include "llamacpp/ggml_abi.h"
-#include "matmul/product.h"
+#include "matmul/driver.h"
 
 namespace byheart {
 
 class Hook {
  public:
-  Hook(const Kernels& kernels, int threads) : kernels_(kernels), threads_(threads), batch_(kernels), multiplier_(kernels) {}
+  Hook(const Kernels& kernels, int threads) : kernels_(kernels), threads_(threads), batch_(kernels) {}
 
   // The callback for llama.cpp's `cb_eval`, with the hook as its user data.
   static bool on_node(ggml::Tensor* node, bool ask, void* hook);
@@ -39,6 +39,9 @@ class Hook {
   bool movable = true;  // whether every layer's RoPE is understood, so that pages can be shifted
   std::vector<int> visible;  // for each layer, how many keys llama.cpp's mask showed to the first token
 
+  // The weights that one token is multiplied by: all of them, and those that our kernels take.
+  double multiplied = 0, taken = 0;
+
   // What a graph does not tell.
   std::vector<int> windows;  // each layer's sliding window, or 0
   // LongRoPE's, to be set before any graph. llama.cpp would pick them by the size of its cache, which here is a batch.
@@ -55,6 +58,7 @@ class Hook {
   void survey(const ggml::Tensor& node);
   void set_factors(ggml::Tensor& node);
   void take_attention(ggml::Tensor& node);
+  void count_product(const ggml::Tensor& node);
   void take_product(ggml::Tensor& node);
   static void run_attention(ggml::Tensor* node, int thread, int threads, void* site);
   static void run_product(ggml::Tensor* node, int thread, int threads, void* hook);

@@ -4,6 +4,10 @@
 
 void byheart::bind_hook(nb::module_& m) {
   m.attr("GGML_VERSION") = ggml::VERSION;
+  m.def("has_matmul", [](const std::string& kernels, int type) {
+    FindMatmul find = kernels_named(kernels).find_matmul;
+    return find && find(type);
+  });
   nb::class_<Hook>(m, "Hook")
       .def("__init__",
            [](Hook* self, const std::string& kernels, int threads) { new (self) Hook(kernels_named(kernels), threads); })
@@ -15,6 +19,7 @@ void byheart::bind_hook(nb::module_& m) {
       .def_prop_ro("shape", [](const Hook& self) { return Sizes(self.shape.layers, self.shape.heads, self.shape.dim); })
       .def_prop_ro("ropes", &Hook::ropes)
       .def_prop_ro("seconds", &Hook::seconds)
+      .def_prop_ro("matmul_share", [](const Hook& self) { return self.multiplied ? self.taken / self.multiplied : 0; })
       .def_rw("windows", &Hook::windows)
       .def_rw("factors", &Hook::factors)
       .def_ro("visible", &Hook::visible)

@@ -100,6 +100,7 @@ void bind_pages(nb::module_& m) {
       .def("attach", &Context::attach)
       .def("close", &Context::close, nb::call_guard<nb::gil_scoped_release>())
       .def("seal", &Context::adopt, nb::call_guard<nb::gil_scoped_release>())
+      .def("mark", &Context::mark)
       .def("retract", &Context::retract)
       .def("write", write, nb::arg(), nb::arg(), nb::arg("decoding") = false)
       .def("sealed", [](const Context& self, size_t slot) { return self.slots.at(slot).sealed; })

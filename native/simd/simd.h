@@ -52,6 +52,8 @@ INLINE void store(void* to, Vector value) {
   memcpy(to, &value, sizeof value);
 }
 
+INLINE int least(int a, int b) { return a < b ? a : b; }
+INLINE int most(int a, int b) { return a > b ? a : b; }
 INLINE Floats splat(float x) { return x - Floats{}; }
 INLINE Ints splat4(const void* four_bytes) { return load<int32_t>(four_bytes) + Ints{}; }
 INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }

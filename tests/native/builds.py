@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,7 @@ class Build:
 
 RELEASE = Build("release")
 SANITIZED = Build("sanitized", flags=("-O0", "-g1", *_SANITIZE))
+RACES = Build("races", flags=("-O0", "-g1", "-fsanitize=thread"))
 SIMDE = Build(
     "simde",
     sets=("AVX512", "PORTABLE"),
@@ -63,6 +65,7 @@ if sys.platform != "win32":
     TARGETS += [Target(build, name) for build in (RELEASE, SANITIZED) for name in instruction_sets()]
 if sys.platform == "linux" and _X86:
     TARGETS += [
+        Target(RACES, instruction_sets()[0]),
         Target(SIMDE, "avx512"),
         Target(RELEASE, "avx2", "qemu-x86_64", "Haswell"),
         Target(RELEASE, "portable", "qemu-x86_64", "Nehalem"),
@@ -87,17 +90,25 @@ def compile_driver(build, folder):
     if build == SIMDE:
         require(Path("/usr/include/simde").is_dir(), "SIMDe")
     flags = [*_COMMON, "-pthread", *build.flags]
-    objects = [folder / f"{name}.o" for name in build.sets]
-    for name, path in zip(build.sets, objects, strict=True):
+    sources = {folder / f"{name}.o": (name, "kernels.cpp") for name in build.sets}
+    sources |= {folder / f"{name}-matmul.o": (name, "matmul/kernels.cpp") for name in build.sets if "AVX" in name}
+
+    def compile_object(path):
+        name, source = sources[path]
         own = [f"-DBYHEART_{name}", *([] if build == SIMDE else _SET_FLAGS[name])]
-        run_compiler(build.compiler, *flags, *own, "-c", NATIVE / "kernels.cpp", "-o", path)
+        run_compiler(build.compiler, *flags, *own, "-c", NATIVE / source, "-o", path)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(compile_object, sources))
     # As one unit, which reads the standard library's headers once.
-    rest = ["-include", NATIVE / "attention/batch.cpp", "-include", NATIVE / "kv/context.cpp", HERE / "driver.cpp"]
-    run_compiler(build.compiler, *flags, *objects, *rest, "-o", folder / "driver")
+    rest = ["-include", "attention/batch.cpp", "-include", "kv/context.cpp", "-include", "matmul/driver.cpp"]
+    run_compiler(build.compiler, *flags, *sources, *rest, HERE / "driver.cpp", "-o", folder / "driver")
     return folder / "driver"
 
 
 def command_of(target, program):
+    if target.build == RACES:  # ThreadSanitizer has fixed addresses, which newer kernels may randomise into
+        return ["setarch", "-R", program]
     if not target.emulator:
         return [program]
     require(shutil.which(target.emulator), target.emulator)

@@ -10,7 +10,7 @@
 
 #include "attention/batch.h"
 #include "simd/dispatch.h"
-#include "matmul/product.h"
+#include "matmul/driver.h"
 
 using namespace byheart;
 
@@ -59,7 +59,7 @@ void use() {
   contexts.clear();
   kernels = usable_kernels().at(number());
   batch = std::make_unique<Batch>(*kernels);
-  multiplier = std::make_unique<Multiplier>(*kernels);
+  multiplier = std::make_unique<Multiplier>();
 }
 
 void create() {
@@ -122,10 +122,14 @@ std::string attend() {
 }
 
 std::string multiply() {
-  int rows = number(), columns = number(), tokens = number(), stride = number(), threads = number();
-  auto weights = array<int8_t>();
-  auto inputs = array<float>(), outputs = blank(tokens * rows);
-  Product product{weights.data(), inputs.data(), outputs.data(), rows, columns, tokens, size_t(stride)};
+  int type = number(), rows = number(), columns = number(), tokens = number(), experts = number(), chosen = number();
+  size_t input_stride = number(), choice_input_stride = number();
+  int threads = number();
+  auto weights = array<uint8_t>();
+  auto inputs = array<float>(), outputs = blank(tokens * chosen * rows);
+  auto choices = array<int32_t>();
+  Product product{kernels->find_matmul(type), weights.data(), inputs.data(), outputs.data(), rows, columns, tokens, input_stride,
+                  choices.empty() ? nullptr : choices.data(), experts, chosen, size_t(chosen), choice_input_stride};
   multiplier->prepare(product, threads);
   together(threads, [&](int thread) { multiplier->run(product, thread, threads); });
   return bytes_of(outputs);

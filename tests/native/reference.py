@@ -8,7 +8,6 @@ import numpy as np
 TOKENS = 64  # in a page, unless a test says otherwise
 EXACT = 16
 HEADER = struct.Struct("<BBB21xff")
-Q8_0 = np.dtype([("scale", "<f2"), ("weights", "i1", 32)])
 
 
 def rotate(x):
@@ -167,12 +166,3 @@ def attend(spans, queries, scale, rope, recent, cap=0, window=0):
         mixed = weights / weights.sum(-1, keepdims=True) @ values
         outputs.append(mixed.reshape(layers, -1, len(rows), dim).swapaxes(1, 2))
     return np.concatenate(outputs, 1)
-
-
-def dequantise(blocks):
-    """Q8_0 blocks [row][block], as [row][column]."""
-    return (blocks["scale"].astype(float)[..., None] * blocks["weights"]).reshape(len(blocks), -1)
-
-
-def multiply(blocks, inputs):
-    return inputs.astype(float) @ dequantise(blocks).T

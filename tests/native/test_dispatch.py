@@ -16,8 +16,9 @@ def test_a_processor_gets_the_widest_set_that_it_has(driver, target):
 @pytest.mark.parametrize("build", [builds.RELEASE, builds.SANITIZED], ids=lambda build: build.name)
 def test_kernels_share_no_function(program_of, build):
     """The linker keeps one copy of a shared function, and it might be that of the widest set."""
-    for name in build.sets:
-        command = ["nm", "-gCj", "--defined-only", program_of(build).with_name(f"{name}.o")]
-        symbols = subprocess.check_output(command, text=True).splitlines()
+    for path in program_of(build).parent.glob("*.o"):
+        name, _, matmul = path.stem.lower().partition("-")
+        symbols = subprocess.check_output(["nm", "-gCj", "--defined-only", path], text=True).splitlines()
         sanitizer_data = ("__odr_asan", "DW.ref.")
-        assert [s for s in symbols if not s.startswith(sanitizer_data)] == [f"byheart::{name.lower()}_kernels"]
+        entry = f"byheart::find_{name}_matmul(int)" if matmul else f"byheart::{name}_kernels"
+        assert [s for s in symbols if not s.startswith(sanitizer_data)] == [entry]

@@ -6,7 +6,6 @@ import pytest
 import byheart
 from byheart.calibration.errors import page_costs
 from byheart.calibration.sample import Sample
-from byheart.errors import InputError
 from byheart.models.names import PRESETS
 from byheart.pages import PageFormat, Sheet
 from byheart.runtime.selectors import SHIPPED
@@ -22,14 +21,6 @@ def calibrated(run, tmp_path):
     return result.json
 
 
-def test_a_profile_without_a_selector_says_how_to_make_one(run):
-    for profile, uniform in (("quality", "k6v5"), ("small", "k4v3")):
-        result = run("ask", "Hello", "--pages", profile)
-        assert result.status == 1
-        assert "byheart calibrate" in result.err and uniform in result.err
-    assert run("ask", "Hello", "--max-tokens", 1, "--json").json["trace"]["pages"] == "k5v4"
-
-
 def test_calibrated_profiles_mix_widths_and_are_reused(calibrated, start):
     trials = {(trial["pages"], trial["kind"]): trial for trial in calibrated["trials"]}
     small, quality = trials["small", "selector"], trials["quality", "selector"]
@@ -40,16 +31,17 @@ def test_calibrated_profiles_mix_widths_and_are_reused(calibrated, start):
     fresh = rig.ask(prose(1, 700))
     assert fresh.answer.trace["pages"] == "small"
     sheets = [Sheet(rig.runner.engine.shape, b) for path in rig.files() for b in rig.store.open(path.stem).blobs]
-    widths = np.stack([sheet.widths() for sheet in sheets if sheet.widths().min() < 16])
+    widths = np.stack([sheet.widths() for sheet in sheets if sheet.widths().min() < 8])
     assert len(np.unique(widths)) > 1 and widths.mean() == pytest.approx(3.08, abs=0.3)
     again = start(pages="small").ask(prose(1, 700))
     assert again.cached_tokens >= 640 and np.array_equal(again.logits, fresh.logits)
     assert start(pages="quality").ask(prose(1, 700)).cached_tokens == 0
 
 
-def test_a_selector_serves_only_its_own_weights_and_only_whole(calibrated, run, tmp_path, home):
+def test_a_selector_serves_only_its_own_weights_and_only_whole(calibrated, run, start, tmp_path, home):
     other = tiny.gguf(tmp_path / "other.gguf", seed=1)
-    assert "have none" in run("ask", "Hello", "-m", other, "--pages", "small").err
+    for model, name in ((other, "probed small"), (None, "")):
+        assert start(*[model] if model else [], pages="small").runner.pages.selector.name == name
     (file,) = (home / "selectors").iterdir()
     good = json.loads(file.read_text())
     faults = {
@@ -84,7 +76,7 @@ def test_the_pages_costs_add_up_to_what_a_format_really_costs(start, tmp_path, a
         assert 0.5 < costs[..., width - 2].sum() / measured < 2
 
 
-def test_the_presets_come_with_selectors(home, smollm_path):
+def test_the_presets_come_with_selectors(home):
     shipped = {json.loads(file.read_text())["model"] for file in SHIPPED.glob("*.json")}
     assert shipped == {name for name in PRESETS if name.startswith("smollm2")}
     notes = "The ferry to Ambrey leaves from Pier 7. " + "Gulls follow it out of the harbour, and back again. " * 30
@@ -92,5 +84,3 @@ def test_the_presets_come_with_selectors(home, smollm_path):
         with byheart.load("smollm2-135m", pages=pages, store=False) as model:
             answer = model.ask("Which pier does the ferry to Ambrey leave from?", texts=notes, max_tokens=16)
         assert answer.trace["pages"] == pages and "7" in answer.text
-    with pytest.raises(InputError, match="selector"), byheart.load(smollm_path, pages="small") as model:
-        model.ask("A GGUF file from elsewhere has no known origin.")

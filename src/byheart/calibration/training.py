@@ -65,10 +65,7 @@ class Pages:
         costs = self.costs.mean((0, 2))  # [layer][side][width]
         choices = ((costs + price * BITS).argmin(2) for price in np.geomspace(1e-6, 1e3, 2000))
         chosen = next((choice for choice in choices if BITS[choice].mean() <= mean_width), np.zeros(costs.shape[:2]))
-        weights = np.zeros((2, len(WIDTHS), len(FEATURES)), np.float32)
-        weights[..., 0], weights[..., 1] = -(np.arange(len(WIDTHS)) ** 2) / 2, np.arange(len(WIDTHS))
-        heads = np.broadcast_to(chosen[:, None], self.heads.shape).astype(np.float32)
-        return Selector(heads, weights, float(BITS[chosen.astype(int)].mean()))
+        return Selector.table(np.broadcast_to(np.take(WIDTHS, chosen.astype(int))[:, None], self.heads.shape))
 
     def _held_to(self, weights: np.ndarray, mean_width: float) -> Selector:
         """Tilts the softmax until its likeliest widths have at most that mean."""

@@ -92,6 +92,7 @@ def _probe(role: str) -> dict[str, Any]:
 
 def _print_report(found: dict[str, Any]) -> None:
     store, model = found["store"], found["model"]
+    share = model and model["matmul_share"]
     fields = {
         **found["versions"],
         "processor": f"{found['platform']}, {found['kernels']} kernels, {found['threads']} threads",
@@ -100,6 +101,7 @@ def _print_report(found: dict[str, Any]) -> None:
         "store": store and f"{size(store['bytes'])} of {size(store['quota'])}, {store['packs']} packs",
         "model": model and f"{model['model']}, {model['state']}",
         "reuse": model and model["reuse"],
+        "matrix products": None if share is None else f"{share:.0%} on byheart's kernels",
         "router": found["router"],
     }
     print_fields(fields)

@@ -79,7 +79,7 @@ class Terms:
         if not self.selector:
             return pages
         heads, weights = (np.array(self.selector[name], np.float32) for name in ("heads", "weights"))
-        return replace(pages, selector=Selector(heads, weights, self.selector["mean_width"]))
+        return replace(pages, selector=Selector(heads, weights, self.selector["mean_width"], self.selector["name"]))
 
 
 def encode_tokens(tokens: Sequence[int]) -> bytes:

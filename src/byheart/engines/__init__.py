@@ -6,7 +6,7 @@ from pathlib import Path
 
 from byheart import models
 from byheart.engines.base import Engine
-from byheart.engines.libraries import import_llama
+from byheart.libraries import import_llama
 from byheart.models.conversions import origin
 from byheart.settings import Settings
 
@@ -41,3 +41,11 @@ def describe_reuse(path: Path, settings: Settings) -> str:
     from byheart.engines import llamacpp
 
     return llamacpp.expected_reuse(path, settings)
+
+
+def describe_matmul_share(path: Path, settings: Settings) -> float | None:
+    """The `matmul_share` that a model will get. None before its self-check has run."""
+    import_llama()
+    from byheart.engines import llamacpp
+
+    return llamacpp.expected_matmul_share(path, settings)

@@ -1,5 +1,6 @@
 """What the runtime needs from whatever runs the weights. One thread at a time may call an engine."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -89,6 +90,7 @@ class Engine(ABC):
     batch: int  # the most tokens that one step may read
     sequences: int  # the most steps in one run; all but one of them decode a single token
     draft_overhead = 0.0  # what a step of several tokens takes beyond their arithmetic, as a share of a step of one
+    matmul_share = 0.0  # of a token's multiplications by weights, those that byheart's own kernels take
     notes: list[str]  # fallbacks taken while loading, for the trace
 
     @abstractmethod
@@ -129,6 +131,21 @@ class PagedEngine(Engine):
 
     def new_context(self, pages: PageFormat) -> Context:
         return CpuContext(self.shape, pages.policy(), self.kernels)
+
+    def _mark_landmarks(self, steps: Sequence[Step]) -> None:
+        """Tell each step's context where its special tokens will be, before it runs.
+
+        Role markers and tags such as <tools> draw attention from far on, so their errors do not average out.
+        """
+        for step in steps:
+            assert step.context
+            start, landmarks = step.context.length, self._landmarks
+            step.context.mark(start, [at for at, token in enumerate(step.tokens, start) if token in landmarks])
+
+    @functools.cached_property
+    def _landmarks(self) -> frozenset[int]:
+        """Some vocabularies have runs of spaces among their added words."""
+        return frozenset(special.token for text, special in self.tokenizer.specials.items() if text.strip("▁ \t\n"))
 
 
 class SnapshotEngine(Engine):

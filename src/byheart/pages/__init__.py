@@ -43,6 +43,9 @@ class Context(Protocol):
     def close(self) -> None:
         """Seal the open sheet, although it is short."""
 
+    def mark(self, start: int, landmarks: list[int], /) -> None:
+        """Give the positions of the landmarks from `start` on, in order. A selector keeps their sheets at 8 bits."""
+
     def retract(self, tokens: int, /) -> None:
         """Take back the last tokens of the latest decoding step."""
 

@@ -56,7 +56,7 @@ class PageFormat:
     @property
     def identity(self) -> str:
         """All of it that determines what reading stores."""
-        widths = self.selector.digest if self.selector else f"k{self.key_bits}v{self.value_bits}"
+        widths = f"{self.selector.identity} landmarks" if self.selector else f"k{self.key_bits}v{self.value_bits}"
         return f"{widths} {self.size} {self.first}"
 
     def policy(self) -> Policy:

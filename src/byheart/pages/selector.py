@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,15 @@ class Selector:
     heads: NDArray[np.float32]  # [layer][head][keys, values]: the feature that stands for the layer and head
     weights: NDArray[np.float32]  # [keys, values][width][feature]
     mean_width: float  # on the text that it was trained on
+    name: str = ""  # stands for its numbers in the keys of its pages
+
+    @classmethod
+    def table(cls, widths: NDArray[np.integer], name: str = "") -> Self:
+        """One that gives every page of a head the same widths: [layer][head][keys, values]."""
+        places = np.arange(len(WIDTHS))
+        weights = np.zeros((2, len(WIDTHS), len(FEATURES)), np.float32)
+        weights[..., 0], weights[..., 1] = -(places**2) / 2, places  # the score peaks where the place is the head's
+        return cls(np.searchsorted(WIDTHS, widths).astype(np.float32), weights, float(widths.mean()), name)
 
     @property
     def biases(self) -> NDArray[np.float32]:
@@ -33,8 +42,8 @@ class Selector:
         return self.weights[..., 0] + self.heads[..., None] * self.weights[..., 1]
 
     @functools.cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.heads.tobytes() + self.weights.tobytes()).hexdigest()
+    def identity(self) -> str:
+        return self.name or hashlib.sha256(self.heads.tobytes() + self.weights.tobytes()).hexdigest()
 
 
 def encode_selectors(selectors: Mapping[str, Selector], origin: str, model: str) -> str:

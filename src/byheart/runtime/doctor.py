@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from byheart import __version__, models
-from byheart.engines import describe_build, describe_reuse
+from byheart.engines import describe_build, describe_matmul_share, describe_reuse
 from byheart.errors import ByheartError, ModelError
 from byheart.memories import Memories
 from byheart.models.conversions import Conversion
@@ -70,7 +70,7 @@ def describe_role(roles: Roles, choice: Choice, loaded: Loaded = ()) -> dict[str
     role, settings = choice.role, roles.settings(choice)
     name = models.parse_name(settings.model)
     errors: list[str] = []
-    files: dict[str, str | None] = {"model_file": None, "adapter_file": None, "reuse": None}
+    files: dict[str, Any] = {"model_file": None, "adapter_file": None, "reuse": None, "matmul_share": None}
     here = False
     with _noting(errors):
         if name.engine == "ollama":
@@ -82,6 +82,7 @@ def describe_role(roles: Roles, choice: Choice, loaded: Loaded = ()) -> dict[str
         elif here := _model_is_here(name.name, settings):
             path = roles.model_path(choice)
             files |= {"model_file": str(path), "reuse": describe_reuse(path, settings)}
+            files["matmul_share"] = describe_matmul_share(path, settings)
     if role and role.adapter:
         with _noting(errors):
             require_local(settings, "An adapter")
@@ -166,14 +167,12 @@ def _store(settings: Settings, problems: list[str]) -> dict[str, Any]:
 
 def _router(settings: Settings, warnings: list[str]) -> str:
     roles = list(settings.roles.values())
-    if not (classifier := Classifier.load(settings.home)):
-        if any(role.examples for role in roles):
-            warnings.append("Routing uses keywords alone, though roles have examples. Run `byheart roles train`.")
+    classifier = Classifier.load(settings.home)
+    if not (classifier or any(role.examples for role in roles)):
         return "not trained"
-    if classifier.is_outdated(roles) or not embedding_ready():
-        warnings.append("The classifier is outdated, or its embedding model is gone. Run `byheart roles train`.")
-        return "outdated"
-    return "trained"
+    if not embedding_ready():
+        warnings.append("The classifier's embedding model is not downloaded. Run `byheart roles train` with a network.")
+    return "trained" if classifier and not classifier.is_outdated(roles) else "trains on first use"
 
 
 @contextmanager

@@ -75,7 +75,7 @@ class Runner:
         self.engine = open_engine(settings, download=download, progress=progress)
         with ExitStack() as failing:
             failing.callback(self.engine.close)
-            self.use_pages(settings.pages)
+            self.use_pages(settings.pages, progress)
             failing.pop_all()
         self.scheduler, self.writer = Scheduler(self.engine, queue_limit), StoreWriter()
         # What each namespace's last unstored request left in memory, so that such a chat avoids re-reading.
@@ -84,9 +84,9 @@ class Runner:
         self._load_ms = since(started)  # reported by the first answer
         atexit.register(self.close)
 
-    def use_pages(self, text: str) -> None:
+    def use_pages(self, text: str, progress: Callable[[str], None] | None = None) -> None:
         """Change the page format, while no job is running."""
-        self.pages = resolve_pages(text, self.engine, self.settings.home)
+        self.pages = resolve_pages(text, self.engine, self.settings.home, progress)
         self.settings = self.settings.model_copy(update={"pages": text})
         self.prompter = Prompter(self.engine, self.settings)
 

@@ -10,6 +10,9 @@ from byheart.errors import InputError, ModelError
 from byheart.runtime.request import Sampling
 
 COLDEST = 1e-6  # dividing by a lower temperature could overflow, and would only pick the likeliest token
+# The logarithm of a chance, against the likeliest token's, below which a token is not drawn. Most of a vocabulary
+# is that unlikely, and all of it together has about one chance in 100,000 at most.
+NEGLIGIBLE = -23.0
 
 
 class Sampler:
@@ -28,13 +31,19 @@ class Sampler:
         if not np.isfinite(logits[token]):
             raise ModelError("The model's output is not a number. Its weights or its adapter may be damaged.")
         if self._sampling.temperature > COLDEST:
-            token = self._draw(np.exp((logits - logits[token]).astype(np.float64) / self._sampling.temperature))
+            temperature = self._sampling.temperature
+            candidates = np.flatnonzero(logits >= logits[token] + temperature * NEGLIGIBLE)
+            weights = np.exp((logits[candidates] - logits[token]).astype(np.float64) / temperature)
+            token = int(candidates[self._draw(weights)])
         self._history.append(token)
         self._counts[token] += 1
         return token
 
     def _penalised(self, logits: Logits) -> Logits:
-        s, logits = self._sampling, logits.copy()
+        s = self._sampling
+        if s.repeat_penalty == 1 and not (s.presence_penalty or s.frequency_penalty or s.logit_bias):
+            return logits
+        logits = logits.copy()
         if s.repeat_penalty != 1 and s.repeat_window:
             recent = np.unique(self._history if s.repeat_window < 0 else self._history[-s.repeat_window :])
             logits[recent] *= np.where(logits[recent] > 0, 1 / s.repeat_penalty, s.repeat_penalty)

@@ -54,6 +54,7 @@ def describe_reuse(engine: Engine, pages: PageFormat, prompt: Prompt, reader: Re
         "reuse": "pages" if paged else "snapshots",
         "reuse_reason": engine.reason,
         **paged,
+        "matmul_share": engine.matmul_share,
         "tokens_reused": reader.cached,
         "tokens_read": reader.computed,
         "bytes_written": reader.shelf.written,

@@ -16,7 +16,7 @@ from byheart.errors import ModelError
 from byheart.models.digests import recall
 from byheart.settings import Settings
 
-__all__ = ["expected_reuse", "has_gpu", "open_engine", "versions"]
+__all__ = ["expected_matmul_share", "expected_reuse", "has_gpu", "open_engine", "versions"]
 
 _ON_GPU = "its layers are on a GPU"
 _NO_HOOK = "the hook setting is off"
@@ -36,7 +36,8 @@ def open_engine(path: Path, settings: Settings, progress: Callable[[str], None] 
             notes.append(f"The GPU could not take the model, so it runs on the CPU: {error}")
     elif settings.gpu_layers:
         notes.append("GPU layers were asked for, but this build of llama.cpp has no GPU, so it runs on the CPU.")
-    engine = _open(Weights(path, digest, gpu_layers=0), settings, verdict, on_gpu=False)
+    repack = verdict.repack or not _is_hooked(settings, verdict, on_gpu=False)
+    engine = _open(Weights(path, digest, gpu_layers=0, repack=repack), settings, verdict, on_gpu=False)
     engine.notes += notes
     return engine
 
@@ -53,6 +54,12 @@ def expected_reuse(path: Path, settings: Settings) -> str:
     return f"pages, since {_CONVERTED.format(unhooked) if unhooked else 'the hook passed its self-check'}"
 
 
+def expected_matmul_share(path: Path, settings: Settings) -> float | None:
+    if not (verdict := known_verdict(recall(path, settings.home).get("sha256", ""), settings)):
+        return None
+    return verdict.matmul_share if _is_hooked(settings, verdict, on_gpu=_takes_gpu(settings)) else 0.0
+
+
 def _open(weights: Weights, settings: Settings, verdict: Verdict, *, on_gpu: bool) -> Engine:
     unhooked = _why_unhooked(settings, on_gpu)
     if refusal := _BY_SETTING if settings.snapshots else verdict.refusal:
@@ -65,6 +72,10 @@ def _open(weights: Weights, settings: Settings, verdict: Verdict, *, on_gpu: boo
         return ConvertingEngine(weights, settings, verdict, _CONVERTED.format(unhooked))
     except UnservedError as error:
         return StockEngine(weights, settings, f"{unhooked}, and {error}")
+
+
+def _is_hooked(settings: Settings, verdict: Verdict, *, on_gpu: bool) -> bool:
+    return not (settings.snapshots or verdict.refusal or _why_unhooked(settings, on_gpu))
 
 
 def _takes_gpu(settings: Settings) -> bool:

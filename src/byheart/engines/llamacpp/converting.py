@@ -66,6 +66,7 @@ class ConvertingEngine(PagedEngine):
 
     def run(self, steps: Sequence[Step]) -> list[Logits | None]:
         self._decoder.use(steps[0].adapter)
+        self._mark_landmarks(steps)
         return [self._run(step) for step in steps]
 
     def save_state(self, context: Context) -> State:

@@ -67,10 +67,12 @@ class HookedEngine(PagedEngine):
             raise UnservedError(refusal)
         self.shape, self.movable = self._hook.shape, self._hook.movable and not self.recurrent
         self.ropes, self.windows = self._hook.ropes, self._hook.windows  # of each attention layer
+        self.matmul_share = round(self._hook.matmul_share, 3)
         self._seats = Seats(self._decoder, self.sequences) if self.recurrent else None
 
     def run(self, steps: Sequence[Step]) -> list[Logits | None]:
         self._decoder.use(steps[0].adapter)
+        self._mark_landmarks(steps)
         if not self._seats:
             llama.llama_memory_clear(self._decoder.memory, False)
             return self._run(steps, ())

@@ -58,6 +58,9 @@ class Mirror:
         self._pages.close()
         self._retractable = 0
 
+    def mark(self, start: int, landmarks: list[int], /) -> None:
+        self._pages.mark(start, landmarks)
+
     def retract(self, tokens: int, /) -> None:
         if not 0 <= tokens <= self._retractable:
             raise ValueError("only tokens of the latest decoding run can be taken back")

@@ -11,6 +11,7 @@ import numpy as np
 
 from byheart.engines.base import Engine, Logits, Step
 from byheart.engines.llamacpp.hooked import HookedEngine, UnservedError
+from byheart.engines.llamacpp.matmul import should_repack
 from byheart.engines.llamacpp.stock import StockEngine
 from byheart.engines.llamacpp.weights import ORIGINAL_WINDOW, Weights
 from byheart.errors import ModelError
@@ -38,11 +39,12 @@ TOLERANCE = 0.12
 def main(path: str, kernels: str, threads: str) -> None:
     settings = Settings.model_construct(home=Path(), kernels=kernels, threads=int(threads), batch=TOKENS)
     try:
-        weights = Weights(Path(path), "", gpu_layers=0)
+        repack = should_repack(Path(path), kernels)
+        weights = Weights(Path(path), "", gpu_layers=0, repack=repack)
         window = weights.sliding_window
         if overrides := _shrunk(weights):
             weights.close()
-            weights = Weights(Path(path), "", 0, overrides)
+            weights = Weights(Path(path), "", 0, overrides, repack=repack)
         stock = StockEngine(weights, settings.model_copy(update={"context": 2 * SMALL_CACHE}), "")
         tokens = [*stock.tokenizer.start, *stock.tokenizer.encode(TEXT * 2)][:TOKENS]
         expected = [_run(stock, Step(None, tokens[a:b], True))[0] for a, b in zip((0, *CUTS), CUTS, strict=False)]
@@ -50,7 +52,7 @@ def main(path: str, kernels: str, threads: str) -> None:
         return _report(error=str(error))
     _report(refusal="the hook crashed in its self-check")
     try:
-        return _compare(HookedEngine(weights, settings), tokens, expected, window)
+        return _compare(HookedEngine(weights, settings), tokens, expected, window, repack)
     except (UnservedError, RuntimeError) as error:
         return _report(refusal=str(error))
 
@@ -65,7 +67,7 @@ def _shrunk(weights: Weights) -> dict[str, int]:
     return {f"{weights.architecture}.{key}": value for key, value in (sliding | long).items()}
 
 
-def _compare(engine: HookedEngine, tokens: list[int], expected: list[Logits], window: int) -> None:
+def _compare(engine: HookedEngine, tokens: list[int], expected: list[Logits], window: int, repack: bool) -> None:
     """Read alone, then continue two contexts in one batch, with unequal and with equal runs."""
     first, second = engine.new_context(EXACT), engine.new_context(EXACT)
     page, rest = tokens[:PAGE_TOKENS], tokens[PAGE_TOKENS:]
@@ -82,6 +84,8 @@ def _compare(engine: HookedEngine, tokens: list[int], expected: list[Logits], wi
     return _report(
         refusal="",
         movable=engine.movable and _moves(engine, tokens),
+        repack=repack,
+        matmul_share=engine.matmul_share,
         shape=engine.shape,
         ropes=[(rope.frequencies, rope.split) for rope in engine.ropes],
         windows=[window if narrow else 0 for narrow in engine.windows],

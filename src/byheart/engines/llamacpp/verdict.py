@@ -25,7 +25,7 @@ from byheart.settings import Settings
 LEAST_SECONDS = 120
 SECONDS_A_GIGABYTE = 60
 _CHILD = (
-    "import sys; from byheart.engines.libraries import import_llama; import_llama(); "
+    "import sys; from byheart.libraries import import_llama; import_llama(); "
     "from byheart.engines.llamacpp.self_check import main; main(*sys.argv[1:])"
 )
 
@@ -34,6 +34,8 @@ _CHILD = (
 class Verdict:
     refusal: str  # why the hook cannot serve the model; empty if it can
     movable: bool = False
+    repack: bool = True  # whether llama.cpp repacks the weights for its own kernels, also under the hook
+    matmul_share: float = 0
     # What the hook's survey found, for an engine that has no hook.
     shape: Sequence[int] = ()
     ropes: Sequence[tuple[list[float], bool]] = ()  # each attention layer's frequencies at the full window, and `split`

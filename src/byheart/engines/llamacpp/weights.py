@@ -47,8 +47,16 @@ def logged_error() -> str:
 
 
 class Weights:
-    def __init__(self, path: Path, digest: str, gpu_layers: int, overrides: Mapping[str, int] | None = None) -> None:
-        """`overrides` stand in for numbers in the file, by their GGUF keys."""
+    def __init__(
+        self,
+        path: Path,
+        digest: str,
+        gpu_layers: int,
+        overrides: Mapping[str, int] | None = None,
+        *,
+        repack: bool = True,
+    ) -> None:
+        """`overrides` stand in for numbers in the file, by their GGUF keys. `repack` is for ggml's own kernels."""
         _start()
         _errors.clear()
         self._path = path
@@ -56,6 +64,7 @@ class Weights:
         self.identity = f"llamacpp {llama.__version__} {digest}"  # the file holds the RoPE settings too
         params = llama.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
+        params.use_extra_bufts = repack
         if not self.on_gpu:
             # A listed device takes work even with no layers, and the hook must see every node on the CPU.
             no_devices = (ctypes.c_void_p * 1)()

@@ -42,6 +42,7 @@ class LlamaEngine(PagedEngine):
             raise _no_adapter(adapter)
         runs = [(step.context, len(step.tokens), step.decoding) for step in steps if step.context]
         positions = np.concatenate([context.length + np.arange(tokens) for context, tokens, _ in runs])
+        self._mark_landmarks(steps)
         self._attention.begin(runs, self.network.config.heads // self.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):  # the context and the network report what overflows
             logits = self.network.run(steps, self._mixer(positions))

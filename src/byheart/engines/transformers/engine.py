@@ -104,6 +104,7 @@ class TransformersEngine(PagedEngine):
             positions += range(step.context.length, step.context.length + len(step.tokens))
             wanted += range(len(tokens) - count, len(tokens))
             runs.append((step.context, len(step.tokens), step.decoding))
+        self._mark_landmarks(steps)
         self._pager.begin(runs)
         with _without_onednn() if len(tokens) == 1 else nullcontext():
             logits = forward(self._model, [tokens], [positions], wanted, self._cache(runs[0][0]), self._pager.attend)

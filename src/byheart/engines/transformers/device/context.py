@@ -1,6 +1,7 @@
 """What one sequence attends to, on a torch device. It follows native/kv/context.cpp, except that a full sheet is sealed
 in the background: its tokens are seen exact for a while in any case."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +61,7 @@ class DeviceContext:
         self.held: list[Slot] = []
         self.exact_from = 0  # the first slot of the live tail
         self.is_mixed = pages.selector is not None  # whether a page may be neither exact nor of the format's widths
+        self._landmarks: list[int] = []
         self._sealed_to = 0
         self._sealing: Sealing | None = None  # of the slot `_sealed_to`
         self._retractable = 0
@@ -89,6 +91,9 @@ class DeviceContext:
             self._shut()
         self._keep_exact_from(self.slots)
         self._retractable = 0
+
+    def mark(self, start: int, landmarks: list[int], /) -> None:
+        self._landmarks[bisect_left(self._landmarks, start) :] = landmarks
 
     def retract(self, tokens: int, /) -> None:
         if not 0 <= tokens <= self._retractable:
@@ -192,7 +197,7 @@ class DeviceContext:
 
     def _start_sealing(self, slot: Slot, layers: slice) -> Sealing:
         assert slot.exact
-        return Sealing(slot.exact, layers, slot.start, slot.tokens, self.pages, self.fits)
+        return Sealing(slot.exact, layers, slot.start, slot.tokens, self._landmarks, self.pages, self.fits)
 
     def _seal_to(self, end: int, *, wait: bool = True) -> None:
         while self._sealed_to < end:

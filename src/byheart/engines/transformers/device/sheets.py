@@ -88,7 +88,14 @@ class Sealing:
     """Some layers of an exact sheet on their way through the CPU's encoder, so that there is only one encoder."""
 
     def __init__(
-        self, exact: DeviceSheet, layers: slice, start: int, tokens: int, pages: PageFormat, finite: Tensor
+        self,
+        exact: DeviceSheet,
+        layers: slice,
+        start: int,
+        tokens: int,
+        landmarks: list[int],
+        pages: PageFormat,
+        finite: Tensor,
     ) -> None:
         count, heads, _ = exact.widths.shape
         data, self._device = exact.data.view(count, -1)[layers], exact.data.device
@@ -96,6 +103,7 @@ class Sealing:
         selector = pages.selector and replace(pages.selector, heads=pages.selector.heads[layers])
         self._encoder = CpuContext(self._shape, replace(pages, first=0, selector=selector).policy(), choose_kernels())
         self._encoder.length = start  # a selector goes by the position too
+        self._encoder.mark(0, landmarks)
         is_cuda = self._device.type == "cuda"
         self._data, self._finite = (x.to("cpu", non_blocking=is_cuda, copy=True) for x in (data.view(-1), finite))
         self._copied = torch.cuda.current_stream(self._device).record_event() if is_cuda else None
