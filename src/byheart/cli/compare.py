@@ -113,6 +113,25 @@ def fidelity(
 
 
 @app.command()
+def decisions(
+    models: Models = None,
+    pages: Pages = None,
+    lengths: Lengths = None,
+    samples: Annotated[int, _samples("How many questions are scored, for each kind of prompt.")] = 12,
+    seed: Seed = 0,
+    threads: options.Threads = None,
+    out: Out = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """KL divergence where the model is torn, behind long prompts with tools, JSON and code."""
+    from byheart.compare.decisions import Decisions
+
+    suite = Decisions(samples, seed)
+    _run(suite, models, pages, lengths, None, threads, out, force, as_json, samples=samples, seed=seed)
+
+
+@app.command()
 def speed(
     models: Models = None,
     pages: Pages = None,

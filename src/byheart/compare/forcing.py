@@ -51,6 +51,15 @@ class Reading:
         """[answer token][vocabulary], each turn following the reading alone. `pages` may differ in how it decodes."""
         return np.concatenate([_force(self._engine, self._resume(pages or self.pages), turn) for turn in turns])
 
+    def first_logits(self, questions: Iterable[Tokens]) -> Logits:
+        """[question][vocabulary], at the first token of each one's answer. The question is read, as a request's is."""
+        logits = []
+        for question in questions:
+            context, last_page = self._resume(self.pages), (len(question) - 1) % self.pages.size + 1
+            _read(self._engine, context, question[:-last_page], self._engine.batch)
+            logits += self._engine.run([Step(context, question[-last_page:], True)])
+        return np.array(logits)
+
     def _resume(self, pages: PageFormat) -> Context:
         context = self._engine.new_context(pages)
         for sheet, count in self._sheets:
@@ -73,7 +82,7 @@ class Divergence:
     def of(cls, reference: Logits, logits: Logits, targets: Tokens) -> Self:
         rows = []
         for theirs, ours, target in zip(reference, logits, targets, strict=True):
-            p, q = _log_softmax(theirs), _log_softmax(ours)
+            p, q = log_softmax(theirs), log_softmax(ours)
             rows.append((max((np.exp(p) * (p - q)).sum(), 0), p.argmax() == q.argmax(), -q[target], -p[target]))
         kl, same, loss, reference_loss = map(np.array, zip(*rows, strict=True))
         if not np.isfinite(kl).all():
@@ -150,7 +159,7 @@ def _force(engine: Engine, context: Context | None, turn: Turn) -> Logits:
     return np.concatenate(logits)
 
 
-def _log_softmax(logits: Logits) -> NDArray[np.float64]:
+def log_softmax(logits: Logits) -> NDArray[np.float64]:
     shifted = logits.astype(np.float64) - logits.max()
     result: NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum())
     return result

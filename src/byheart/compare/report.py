@@ -26,6 +26,7 @@ _RANGE_PLOTS = {
     "tasks": {"right": "Right answers", "right_change": "Points gained on exact pages"},
     "qa": {"right": "Right answers", "f1": "F1", "right_change": "Points gained on exact pages"},
     "fidelity": {"top1": "Same likeliest token", "perplexity": "Perplexity", "perplexity_ratio": "Perplexity ratio"},
+    "decisions": {"kl": "KL at the first token", "shift": "Shift", "kl_copied": "KL over copied values"},
     "prompt": {"first_token_ms": "First token", "total_ms": "Latency", "decode_speed": "Decoding"},
 }
 

@@ -14,7 +14,7 @@ from byheart.compare.intervals import Estimate
 from byheart.errors import InputError
 from byheart.pages import choose_kernels
 
-SuiteName = Literal["tasks", "qa", "fidelity", "speed", "prompt"]
+SuiteName = Literal["tasks", "qa", "fidelity", "decisions", "speed", "prompt"]
 
 
 @dataclass(frozen=True)
