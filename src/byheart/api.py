@@ -134,18 +134,22 @@ class Model:
         texts: Texts = (),
         description: str = "",
         replace: bool = False,
+        whole: bool = False,
         role: str | None = None,
         progress: Report | None = None,
     ) -> Pack:
         """Make the pack `name` from files, folders and strings, or add them to it. With none, refresh it.
 
-        With `replace`, all that is not given is dropped.
+        With `replace`, all that is not given is dropped. With `whole`, a long pack is read as one text, for
+        questions that ask for it `whole`.
         """
-        return self._host.read(name, pack_update(paths, texts, description, replace), role, progress)
+        return self._host.read(name, pack_update(paths, texts, description, replace), role, progress, whole=whole)
 
-    def warm(self, pack: Pack | str, *, role: str | None = None, progress: Report | None = None) -> Pack:
-        """Read every passage of a pack now, instead of on first use."""
-        (warmed,) = self._host.warm([pack], role, progress)
+    def warm(
+        self, pack: Pack | str, *, whole: bool = False, role: str | None = None, progress: Report | None = None
+    ) -> Pack:
+        """Read every passage of a pack now, instead of on first use. With `whole`, read it as one text."""
+        (warmed,) = self._host.warm([pack], role, progress, whole=whole)
         return warmed
 
     def learn(

@@ -27,6 +27,7 @@ def chat(
     resume: Annotated[str | None, typer.Option(metavar="NAME", help="Go on with this chat, or start it.")] = None,
     files: options.Files = None,
     packs: options.Packs = None,
+    whole: options.Whole = False,
     memory: options.MemoryName = None,
     remember: options.Remember = False,
     model: options.ModelName = None,
@@ -66,7 +67,9 @@ def chat(
         tell_skipped(skipped)
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
     asked: Options = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "top_k": top_k}
-    asked.update({"min_p": min_p, "seed": seed, "stop": stop, "system": talk.system, "packs": talk.packs})
+    asked.update(
+        {"min_p": min_p, "seed": seed, "whole": whole, "stop": stop, "system": talk.system, "packs": talk.packs}
+    )
     if role and role != talk.role:
         talk.role, talk.model = role, ""  # the new role may be on another model
     if memory and memory != talk.memory:

@@ -26,6 +26,8 @@ NoStore = Annotated[bool, Option("--no-store", help="Write nothing of the prompt
 Packs = Annotated[
     list[str] | None, Option("--pack", "-p", metavar="PACK", help="A pack to answer from, or auto. Repeatable.")
 ]
+Whole = Annotated[bool, Option("--whole", help="Attach all the text of long packs, not their best passages.")]
+ReadWhole = Annotated[bool, Option("--whole", help="Read a long pack as one text, for questions with --whole.")]
 MemoryName = Annotated[
     str | None, Option("--memory", metavar="NAME", help="A memory to answer with. Without -m, on its own model.")
 ]
@@ -35,7 +37,7 @@ Files = Annotated[
 ]
 System = Annotated[str | None, Option("--system", metavar="TEXT", help="The system prompt.")]
 Passages = Annotated[
-    int | None, Option("--passages", metavar="N", help="How many passages of large packs a question gets.")
+    int | None, Option("--passages", metavar="N", help="How many passages of long packs a question gets.")
 ]
 Together = Annotated[bool, Option("--together", help="Read passages in place with each question, not apart once.")]
 

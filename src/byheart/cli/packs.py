@@ -132,6 +132,7 @@ def remove(names: list[str], as_json: options.Json = False) -> None:
 @app.command()
 def warm(
     names: Annotated[list[str] | None, typer.Argument(help="The packs. [default: the role's, or else all]")] = None,
+    whole: options.ReadWhole = False,
     model: options.ModelName = None,
     role: options.ReadingRole = None,
     ray: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Spread passages over a Ray cluster.")] = None,
@@ -155,8 +156,8 @@ def warm(
         if not (packs := names or own or host.library.names()):
             raise InputError("There are no packs to read. Make one with `byheart read NAME PATH`.")
         started = time.monotonic()
-        if ray is None:
-            warmed = host.warm(packs, role, meter, announce)
+        if ray is None or whole:  # one text cannot be spread
+            warmed = host.warm(packs, role, meter, announce, whole=whole)
         else:
             from byheart import cluster
 

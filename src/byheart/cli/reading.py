@@ -33,6 +33,7 @@ def read(
     ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Drop all that is not given now.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing as the files change, until Ctrl-C.")] = False,
+    whole: options.ReadWhole = False,
     model: options.ModelName = None,
     role: options.ReadingRole = None,
     description: Annotated[str, typer.Option(help="What the pack is about, which helps -p auto.")] = "",
@@ -52,15 +53,13 @@ def read(
     update = Update(named, unnamed=piped, description=description, replace=replace)
     with open_host(model, pages=pages, threads=threads, gpu_layers=gpu_layers) as host:
         with Meter() as meter:
-            pack = host.read(name, update, role, meter)
+            pack = host.read(name, update, role, meter, whole=whole)
         _report(pack, time.monotonic() - started, as_json, watch)
         if not (pack.whole or as_json):
-            tell(
-                "It is past the window, so each passage is read on first use. "
-                f"To read all now: byheart packs warm {name!r}"
-            )
+            cause = "It is past the window, so questions" if whole else "Questions"
+            tell(f"{cause} get its best passages, each read on first use. To read all now: byheart packs warm {name!r}")
         if watch:
-            _watch(host, pack, role, as_json)
+            _watch(host, pack, role, whole, as_json)
     if pack.stale:
         raise typer.Exit(1)
 
@@ -72,7 +71,7 @@ def summary(pack: "Pack", seconds: float) -> str:
     )
 
 
-def _watch(host: "Host", last: "Pack", role: str | None, as_json: bool) -> None:
+def _watch(host: "Host", last: "Pack", role: str | None, whole: bool, as_json: bool) -> None:
     """Refresh whenever a file differs from the last look. It ends with an error if the pack is removed."""
     from byheart.packs import Update
     from byheart.packs.freshness import disk_state
@@ -92,7 +91,7 @@ def _watch(host: "Host", last: "Pack", role: str | None, as_json: bool) -> None:
                 continue
             seen, polls = state, 0
             with Meter() as meter:
-                pack = host.read(name, Update(), role, meter)
+                pack = host.read(name, Update(), role, meter, whole=whole)
         except (InputError, StoreError) as error:
             if str(error) != fault:
                 tell(fault := str(error))

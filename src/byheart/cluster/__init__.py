@@ -30,8 +30,8 @@ def warm(
     packs = [host.library.open(name) for name in names]
     with connected(address), host.runner(choice) as leased:
         runner, adapter = local(leased, "Reading ahead"), host.roles.adapter(choice, download=True)
-        for pack in filter(runner.prompter.fits, packs):
-            tell(f"The pack {pack.name!r} fits the window, so it is one text, which this machine reads.")
+        for pack in filter(runner.prompter.takes_whole, packs):
+            tell(f"The pack {pack.name!r} is short, so it is one text, which this machine reads.")
         terms = Terms.of(runner, choice.role, adapter)
         with closing(Crew(terms.encode(), settings.threads, tell)) as crew:
             read = functools.partial(spread, runner, adapter, terms, crew.read, began=began)

@@ -40,11 +40,13 @@ class Attachments:
 class Attacher:
     """Starts from all that the packs offer, and `shrink`s it while the prompt is too long."""
 
-    def __init__(self, request: Request, fits: Callable[[PackFile], bool], passages: int | None, check: Check) -> None:
-        self._request, self._fits, self._check = request, fits, check
+    def __init__(
+        self, request: Request, is_short: Callable[[PackFile], bool], passages: int | None, check: Check
+    ) -> None:
+        self._request, self._is_short, self._check = request, is_short, check
         self._passages, self._share = (passages, 0.0) if passages else (MOST_PASSAGES, CONTENDER)
         self._questions = [i for i, message in enumerate(request.messages) if message["role"] == "user"]
-        self._cut: set[PackFile] = set()  # packs that fit the window alone, but not in this prompt
+        self._cut: set[PackFile] = set()  # short packs that do not fit in this prompt
         self._dropped = 0
         self._notes: dict[object, str] = {}  # the latest about each thing that was given up
         if len(self._questions) > LONG_CHAT:
@@ -94,7 +96,8 @@ class Attacher:
             self._dropped = min(self._dropped + TURNS_DROPPED_AT_ONCE, last)
             self._notes["turns"] = f"The window is full, so the first {self._dropped} questions lost their passages."
             return True
-        if whole := [pack for pack, whole in plan.packs.items() if whole and pack.name]:
+        whole = [pack for pack, whole in plan.packs.items() if whole and pack.name]
+        if whole and not self._request.whole:
             largest = max(whole, key=lambda pack: pack.characters)
             self._cut.add(largest)
             self._notes[largest] = f"The pack {largest.name!r} does not fit beside the rest, so its passages are used."
@@ -120,7 +123,7 @@ class Attacher:
         return sorted(hits + plan.hits, key=lambda hit: -hit.score)
 
     def _is_whole(self, pack: PackFile) -> bool:
-        return not pack.name or (pack not in self._cut and self._fits(pack))
+        return self._request.whole or not pack.name or (pack not in self._cut and self._is_short(pack))
 
     def _turn(self, index: int) -> tuple[str, tuple[str, ...]]:
         messages = self._request.messages

@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     role: str | None
     memory: Memory | str | None
     packs: Pack | str | Sequence[Pack | str] | None
+    whole: bool | None
     files: Paths | None
     texts: Texts | None
     system: str | None
@@ -121,14 +122,14 @@ class Host:
             **{"max_tokens": DEFAULT_MAX_TOKENS, **given},
         )
 
-    def read(self, name: str, update: Update, role: str | None, report: Report | None) -> Pack:
+    def read(self, name: str, update: Update, role: str | None, report: Report | None, *, whole: bool = False) -> Pack:
         """Make or update a pack, with the role's model and adapter."""
         choice, check = self.reading_role(role), self.pool.require_open
         check()
         change = PackChange.of(self.store, self.library, name, update, report=self.until_closed(report), check=check)
         adapter = self.roles.adapter(choice, download=True)
         with self.runner(choice) as runner:
-            return make_pack(runner, change, adapter)
+            return make_pack(runner, change, adapter, whole=whole)
 
     def warm(
         self,
@@ -136,6 +137,8 @@ class Host:
         role: str | None,
         report: Report | None,
         announce: Callable[[Estimate], None] | None = None,
+        *,
+        whole: bool = False,
     ) -> Iterator[Pack]:
         """Read what the store lacks of each pack, with the role's model and adapter."""
         choice, began = self.reading_role(role), time.time()
@@ -144,7 +147,7 @@ class Host:
         report = self.until_closed(report)
         with self.runner(choice) as runner:
             yield from warm_packs(
-                runner, files, adapter=adapter, announce=announce, report=report, check=check, began=began
+                runner, files, adapter=adapter, announce=announce, report=report, check=check, began=began, whole=whole
             )
 
     def until_closed(self, report: Report | None) -> Report:

@@ -12,7 +12,7 @@ from byheart.packs import PackFile
 from byheart.runtime.attaching import Attacher, Attachments, Check
 from byheart.runtime.dialect import hint
 from byheart.runtime.history import History, histories
-from byheart.runtime.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_ROOM
+from byheart.runtime.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, room_for_whole
 from byheart.runtime.request import Message, Request
 from byheart.runtime.template import plain
 from byheart.settings import Settings
@@ -53,15 +53,15 @@ class OllamaPrompter:
     def __init__(self, model: "OllamaModel", settings: Settings) -> None:
         self._model, self._settings = model, settings
 
-    def fits(self, pack: PackFile) -> bool:
-        room = self._model.window - min(QUESTION_ROOM, self._model.window // 4)
-        return pack.characters <= room * MOST_CHARACTERS_A_TOKEN and estimate(LEAD + pack.text()) <= room
+    def takes_whole(self, pack: PackFile, asked: bool = False) -> bool:
+        room = room_for_whole(self._model.window, estimate(LEAD), asked)
+        return pack.characters <= room * MOST_CHARACTERS_A_TOKEN and estimate(pack.text()) <= room
 
     def drafts(self, request: Request, check: Check) -> Iterator[Draft]:
         """Ever shorter ones, for as long as Ollama refuses them. Then the error for a prompt that cannot fit."""
-        window, fits = self._model.window, functools.cache(self.fits)
+        window, is_short = self._model.window, functools.cache(self.takes_whole)
         for history in histories(request, window, window * MOST_CHARACTERS_A_TOKEN):
-            attacher = Attacher(history.request, fits, self._settings.passages, check)
+            attacher = Attacher(history.request, is_short, self._settings.passages, check)
             plan: Attachments | None = attacher.plan()
             while plan:
                 draft = self._draft(history, attacher, plan)

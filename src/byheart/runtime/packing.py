@@ -40,7 +40,7 @@ class Pack:
     cached_tokens: int  # those that were in the store already
     read_tokens: int  # those that were read just now
     bytes: int  # of its segments, for every model
-    whole: bool  # whether it fits the window; otherwise questions get its passages
+    whole: bool  # whether it was read as one text; otherwise as passages
     # What a `read` did to its files, as in `Changes`.
     skipped: list[Skipped] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
@@ -58,25 +58,27 @@ class Estimate:
     seconds: float
 
 
-def make_pack(runner: AnyRunner, change: PackChange, adapter: Adapter | None = None) -> Pack:
-    """Carry out a change. A pack that fits the window is read now, and a larger one only indexed."""
+def make_pack(runner: AnyRunner, change: PackChange, adapter: Adapter | None = None, *, whole: bool = False) -> Pack:
+    """Carry out a change. A short pack is read now, and a longer one only indexed, unless it is wanted `whole`."""
     _require_store(runner)
     if isinstance(runner, Runner):
-        made = _commit_and_read(runner, change, adapter)
+        made = _commit_and_read(runner, change, adapter, whole)
     else:  # Ollama is sent the text with each question, so there is nothing to read
         pack = change.commit()
         size = sum(held.bytes for held in runner.store.held_by(change.owner))
         tokens = estimate(pack.text())
-        made = Pack(pack.name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.prompter.fits(pack))
+        made = Pack(
+            pack.name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.prompter.takes_whole(pack, whole)
+        )
     return replace(made, **vars(change.revision.changes))
 
 
-def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None) -> Pack:
+def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None, whole: bool) -> Pack:
     """An old version serves until the new one is read. A new pack is saved first, so that no text is lost."""
     readings: dict[str, tuple[list[Part], Progress]] = {}  # by the digest of the text
 
     def read(pack: PackFile) -> None:
-        parts = [runner.prompter.part(Block.of(pack))] if runner.prompter.fits(pack) else []
+        parts = [runner.prompter.part(Block.of(pack))] if runner.prompter.takes_whole(pack, whole) else []
         reserve_room(runner, parts, adapter)
         readings[pack.digest] = parts, _follow(_read(runner, parts, adapter, change.began), change.report)
 
@@ -87,7 +89,7 @@ def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None
     drop_imported(runner.store, change.owner)  # what is read here owes nothing to an archive
     base = change.base
     noted = runner.store.readings(change.owner + base.digest) if base else []
-    counted = next((tokens for model, tokens, whole in noted if model == runner.name and not whole), 0)
+    counted = next((tokens for model, tokens, as_one in noted if model == runner.name and not as_one), 0)
     pack = change.commit(read_draft)
     if pack.digest not in readings:
         read(pack)
@@ -111,6 +113,7 @@ def warm_packs(
     spread: Spread | None = None,
     check: Check | None = None,
     began: float | None = None,
+    whole: bool = False,
 ) -> Iterator[Pack]:
     """Read what the store lacks of each pack. `announce` is told the whole cost once a first part has been timed.
 
@@ -119,7 +122,7 @@ def warm_packs(
     runner = local(runner, "Reading ahead")
     _require_store(runner)
     began = began or time.time()
-    plans = [(pack, _blocks(runner, pack, check)) for pack in packs]
+    plans = [(pack, _blocks(runner, pack, whole, check)) for pack in packs]
     tokens, size = reserve_room(runner, [part for _, parts in plans for part in parts], adapter)
     started, earlier, untimed = time.perf_counter(), 0, 0
 
@@ -199,8 +202,8 @@ def _require_store(runner: AnyRunner) -> None:
         raise StoreError("A pack cannot be read while the store is off. Turn it on, or attach the files instead.")
 
 
-def _blocks(runner: Runner, pack: PackFile, check: Check | None) -> list[Part]:
-    if runner.prompter.fits(pack):
+def _blocks(runner: Runner, pack: PackFile, whole: bool, check: Check | None) -> list[Part]:
+    if runner.prompter.takes_whole(pack, whole):
         return [runner.prompter.part(Block.of(pack))]
     if not runner.prompter.movable:
         raise InputError(

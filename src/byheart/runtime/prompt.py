@@ -25,7 +25,9 @@ from byheart.settings import Settings
 
 LEAD = "Answer the question from these notes.\n\n"
 CUE = "Based on the notes above, answer this question: "  # or a small model takes it for more of the notes
-QUESTION_ROOM = 256  # a pack is attached whole if it leaves this much for a question and its answer
+# A longer pack is attached by passages, from which models answer better. docs/benchmarks.md has the measurements.
+SHORT_PACK = 1024
+QUESTION_ROOM = 256  # what a pack that is attached whole must leave for a question and its answer
 MOST_CHARACTERS_A_TOKEN = 12  # a text longer than this many windows is not tokenized to see if it fits
 PINNED_DATE = datetime(2025, 1, 1)
 
@@ -81,17 +83,21 @@ class Prompter:
         if pack.path:
             keep_tokens(pack.path, self._tokens_key(pack.digest), whole.tokens)
 
-    def fits(self, pack: PackFile) -> bool:
-        room = self._window - len(self.head) - min(QUESTION_ROOM, self._window // 4)
+    def takes_whole(self, pack: PackFile, asked: bool = False) -> bool:
+        """Whether a pack is one block: a short one, or any that fits if that is `asked` for."""
+        room = room_for_whole(self._window, len(self.head), asked)
         return pack.characters <= room * MOST_CHARACTERS_A_TOKEN and len(self.part(Block.of(pack)).tokens) <= room
 
     def build(self, request: Request, check: Check = lambda: None) -> Prompt:
         """`check` is called often, and may raise to end the work."""
-        fits, planned = functools.cache(self.fits), functools.partial(self._planned_tokens, request.namespace)
+        is_short, planned = (
+            functools.cache(self.takes_whole),
+            functools.partial(self._planned_tokens, request.namespace),
+        )
         known: Known = {}
         for history in histories(request, self._window, self._window * MOST_CHARACTERS_A_TOKEN):
             self._refuse_vast(_all_text(history.request))
-            attacher = Attacher(history.request, fits, self._settings.passages, check)
+            attacher = Attacher(history.request, is_short, self._settings.passages, check)
             plan, guarded = attacher.plan(), [self._guarded(message) for message in history.request.messages]
             while True:
                 check()
@@ -182,6 +188,12 @@ class Prompter:
             sample = text[:100_000]
             tokens = len(self.template.tokenizer.encode(sample)) * len(text) // len(sample)
             raise WindowError(max(round(tokens, -3), self._window), self._window)
+
+
+def room_for_whole(window: int, head: int, asked: bool) -> int:
+    """The most tokens of a pack that is attached whole, behind a `head` of so many."""
+    room = window - head - min(QUESTION_ROOM, window // 4)
+    return room if asked else min(room, SHORT_PACK)
 
 
 def _all_text(request: Request) -> str:

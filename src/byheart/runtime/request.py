@@ -68,6 +68,7 @@ class Request:
     raw: bool = False  # continue the messages' text, with no chat template
     packs: Sequence[PackFile] = ()
     candidates: Sequence[PackFile] = ()  # packs to pick from for each question
+    whole: bool = False  # attach all the text of the packs, where a question would get a long one's passages
     sampling: Sampling = field(default_factory=Sampling)
     max_tokens: int | None = None  # it is capped at the room left in the window
     stop: Sequence[str] = ()

@@ -25,7 +25,8 @@ Seed = Annotated[int | None, BeforeValidator(lambda seed: None if seed == -1 els
 MOST_MESSAGES = 20_000
 MOST_ENTRIES = 20_000
 MOST_UNKNOWN_FIELDS = 100
-OWN_FIELDS = {"packs": "packs", "memory": "memory", "memories": "memory", "store": "store"}  # by their likely spellings
+# By their likely spellings.
+OWN_FIELDS = {"packs": "packs", "memory": "memory", "memories": "memory", "store": "store", "whole": "whole"}
 LONG_FIELD = 7  # a shorter name is one letter away from other servers' own fields, as `model` is from `models`
 # Claude Code opens its system prompt with this line, and changes it on every request.
 _BILLING = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
@@ -102,6 +103,7 @@ class Body(Shape):
     stream: bool = False
     store: bool = True
     packs: OneOrMore[str] = Field(default=[])
+    whole: bool = False
     memory: str | None = None
 
     @abstractmethod
@@ -116,7 +118,9 @@ class Body(Shape):
         values = {name: getattr(sampling, name) for name in _SAMPLING if name in type(sampling).model_fields}
         given = sampling.model_fields_set & values.keys() | {name for name in fields if fields[name] not in (None, [])}
         notes = list(dict.fromkeys([*notes, *self.unknown()]))
-        request = Request(messages, sampling=Sampling(**values), store=self.store, notes=notes, **fields)
+        request = Request(
+            messages, sampling=Sampling(**values), store=self.store, whole=self.whole, notes=notes, **fields
+        )
         return Call(self.model, self.packs, request, given, self.any_model, self.memory)
 
 

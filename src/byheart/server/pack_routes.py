@@ -37,7 +37,7 @@ from byheart.server.service import Caller
 from byheart.server.spelling import nearest
 
 MOST_FILES = 1000
-FIELDS = ("name", "files", "description", "model", "replace", "stream")
+FIELDS = ("name", "files", "description", "model", "replace", "whole", "stream")
 router = APIRouter()
 
 
@@ -147,13 +147,18 @@ def _make(caller: Caller, form: FormData, limit: int | None, report: Report, che
     _refuse_shared(caller, name)
     choice, settings = caller.service.names.choose(split_pack(_text(form, "model"))[0])
     adapter, description = caller.service.roles.adapter(choice), _text(form, "description")
-    if (replace := _text(form, "replace")) not in ("", "true", "false"):
-        raise wrong("replace", "Input should be true or false.")
+    replace, whole = _flag(form, "replace"), _flag(form, "whole")
     uploads, skipped = _documents(files, report)
-    update = Update(named=uploads, skipped=skipped, description=description, replace=replace == "true")
+    update = Update(named=uploads, skipped=skipped, description=description, replace=replace)
     change = PackChange.of(caller.service.store, caller.library, name, update, limit=limit, report=report, check=check)
     with caller.service.lease(settings) as runner:
-        return dataclasses.asdict(make_pack(runner, change, adapter))
+        return dataclasses.asdict(make_pack(runner, change, adapter, whole=whole))
+
+
+def _flag(form: FormData, field: str) -> bool:
+    if (text := _text(form, field)) not in ("", "true", "false"):
+        raise wrong(field, "Input should be true or false.")
+    return text == "true"
 
 
 def _open(caller: Caller, name: str) -> PackFile:
