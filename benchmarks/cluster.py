@@ -40,7 +40,7 @@ def measure(host: Host, address: str | None) -> tuple[int, float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--characters", type=int, default=60_000, help="of the articles: about 4 a token")
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()

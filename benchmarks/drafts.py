@@ -53,7 +53,7 @@ def tasks(data: Path) -> dict[str, list[Chat]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds xquad/")
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--tokens", type=int, default=128, help="the longest answer")
     parser.add_argument("--repeats", type=int, default=2, help="of ours; the peer would remember its answers")
     parser.add_argument("--peer", type=Path, help="llama-server")

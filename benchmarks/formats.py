@@ -121,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds xquad/ and wikitext/")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--weights", default="f32", help="their type, for the parts that measure KL")
     parser.add_argument("--tokens", type=int, default=7680)
     parser.add_argument("--text", type=Path, help="for KL, in place of WikiText's test split")

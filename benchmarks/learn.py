@@ -133,7 +133,7 @@ def raw(bench: Bench) -> Iterator[Row]:
     student.prepare(course.mixed(), {}, lambda count: True)
     steps = sum(1 for _ in train(student, course, 0, math.inf))
     with TemporaryDirectory() as name:
-        save_adapter(Path(name), {layer: lora.matrices() for layer, lora in student.loras.items()})
+        save_adapter(Path(name), student.module, {layer: lora.matrices() for layer, lora in student.loras.items()})
         keeping.convert(Path(name), path := Path(name, "raw.gguf"), "raw", settings)
         right = bench.quiz(bench.first, Adapter(path, "raw"))
     yield f"right after training on the raw text, {steps} steps", score(right), ""
@@ -202,7 +202,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--home", type=Path, help="keeps the memories between runs")
     parser.add_argument("--first", type=Path, help="another folder with facts.md and questions.jsonl")
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--seconds", type=float, help="the time budget of each `learn`")
     parser.add_argument("--windows", type=int, default=12, help=f"of {WINDOW} tokens, for the perplexity")
     parser.add_argument("--repeats", type=int, default=7, help="of the decoding")

@@ -1,12 +1,10 @@
-"""This machine's memory bandwidth and integer multiply rates (x86), and the speeds that they allow a model."""
+"""This machine's memory bandwidth and integer multiply rates (x86)."""
 
 import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-from gguf import GGUFReader
 
 from benchmarks.common import THREADS, kernels
 
@@ -16,8 +14,8 @@ NATIVE = Path(__file__).parents[1] / "native"
 @dataclass(frozen=True)
 class Limits:
     bandwidth: float  # bytes a second
-    shorts: float  # 16-bit multiplications a second, which the weights take
-    bytes: float  # 8-bit ones, which attention takes
+    shorts: float  # 16-bit multiplications a second, which wide weights take
+    bytes: float  # 8-bit ones, which attention and the other weights take
 
     @classmethod
     def measure(cls) -> "Limits | None":
@@ -33,12 +31,3 @@ class Limits:
     def __str__(self) -> str:
         rates = f"{self.shorts / 1e9:.0f} G 16-bit and {self.bytes / 1e9:.0f} G 8-bit multiplications a second"
         return f"{self.bandwidth / 1e9:.0f} GB/s, {rates}"
-
-    def reading_seconds(self, model: Path, tokens: int) -> float:
-        layers = [tensor for tensor in GGUFReader(model).tensors if tensor.name.startswith("blk.")]
-        weights = sum(int(tensor.n_elements) for tensor in layers if len(tensor.shape) == 2)
-        channels = sum(int(tensor.shape[1]) for tensor in layers if tensor.name.endswith("attn_q.weight"))
-        return tokens * weights / self.shorts + tokens**2 * channels / self.bytes  # half the pairs, twice
-
-    def tokens_per_second(self, model: Path, page_bytes: float) -> float:
-        return self.bandwidth / (model.stat().st_size + page_bytes)

@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument(
         "--parts", nargs="+", choices=["accuracy", "speed", "pairs"], default=["accuracy", "speed", "pairs"]
     )
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--questions", type=int, default=612)
     parser.add_argument("--peer-questions", type=int, default=612, help="how many of those the peer answers")
     parser.add_argument("--pairs", type=int, default=100)

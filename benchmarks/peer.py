@@ -113,28 +113,36 @@ def measure(mode: str, model: str, setting: str, threads: str, prompt: str, file
     state, tokens = Path(file), int(count)
     options = (Path(model), setting, int(threads), len(pack) + 256)
     if mode == "trial":
-        # To rank the settings without reading under each, the cache is filled with zeros by skipping all arithmetic.
+        # To keep runs short, the cache is filled with zeros by skipping all arithmetic.
         callback = llama.ggml_backend_sched_eval_callback(_skip)
         filler = Peer(*options, callback)
         filler.feed(pack)
         filler.save(state)
     peer = Peer(*options)
-    if mode == "process":  # the least that a script must do to answer from saved state
-        peer.restore(state)
-        peer.feed(question)
-        return {"decode": peer.tokens_per_second(tokens - 1)}
     peer.warm_up()
-    if mode == "read":
-        return {"read": timed(lambda: peer.feed(pack)), "save": timed(lambda: peer.save(state))}
+    if mode == "short":
+        return {"read": timed(lambda: peer.feed(pack[:tokens]))}
     if mode == "empty":
         peer.feed(question)
         return {"decode": peer.tokens_per_second(tokens)}
+    if mode == "read":
+        return {"read": _reading_seconds(peer, state, pack, tokens)}
     result = {"first": timed(lambda: (peer.restore(state), peer.feed(question)))}
     result["decode"] = peer.tokens_per_second(tokens)
     if mode == "trial":
-        peer.keep(len(pack) // 2)
-        result["read"] = timed(lambda: peer.feed(pack[:128]))
+        result["read"] = _reading_seconds(peer, state, pack, 64)
+        peer.keep(0)
+        result["short"] = timed(lambda: peer.feed(pack[:64]))
+        result["empty"] = peer.tokens_per_second(2 * tokens)
     return result
+
+
+def _reading_seconds(peer: Peer, state: Path, pack: list[int], tokens: int) -> float:
+    """For the whole pack, from `tokens` around its middle. A token's cost grows in a straight line with its depth."""
+    tokens = min(tokens, len(pack))
+    peer.restore(state)
+    peer.keep((len(pack) - tokens) // 2)
+    return timed(lambda: peer.feed(pack[:tokens])) * len(pack) / tokens
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def divergence(reference: np.ndarray, other: np.ndarray, targets: list[int]) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds xquad/")
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--tokens", type=int, default=7680)
     parser.add_argument("--questions", type=int, default=1000, help="how many to score, at most")
     parser.add_argument("--turns", type=int, default=32, help="how many answers to take the KL over")

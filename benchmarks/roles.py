@@ -155,7 +155,7 @@ def compare(name: str, tokens: int, threads: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-m", "--model", default="smollm2-360m")
+    parser.add_argument("-m", "--model", default="granite-350m")
     parser.add_argument("--tokens", type=int, default=PROMPT_TOKENS, help="of each role's prompt, up to the default")
     parser.add_argument("--threads", type=int, default=THREADS)
     parser.add_argument("--memory", nargs="+", help=argparse.SUPPRESS)

@@ -168,7 +168,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds xquad/")
     parser.add_argument("peer", type=Path, help="llama-server, built for this processor")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--setting", choices=SETTINGS, default="plain-q4_0", help="the best that main.py found")
     parser.add_argument("--scale", type=float, default=1, help="shortens every prompt, for a quick trial")
     arguments = parser.parse_args()

@@ -154,7 +154,7 @@ def soak(server: Server, requests: int, clients: int) -> tuple[Counter[str], lis
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--requests", type=int, default=1000)
     parser.add_argument("--clients", type=int, default=16)
     options = parser.parse_args()

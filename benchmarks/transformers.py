@@ -110,7 +110,7 @@ def row(label: str, ours: float, theirs: float, target: str, *, inverse: bool = 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds xquad/")
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-350m")
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float32"])
     parser.add_argument("--tokens", type=int, default=7680)
     parser.add_argument("--decoded", type=int, default=32)

@@ -1,0 +1,40 @@
+"""ik_llama.cpp, a fork with CPU kernels of its own, through its llama-sweep-bench."""
+
+import json
+import subprocess
+from pathlib import Path
+from tempfile import gettempdir
+
+from benchmarks.common import THREADS
+from benchmarks.peer import BATCH
+
+SETTING = "-ctk q8_0 -ctv q8_0 -rtr"  # its fastest; flash attention and fused experts are its defaults
+
+
+def sweep(program: Path, model: Path, tokens: int, decoded: int = 16) -> dict[str, float]:
+    """The seconds that reading `tokens` takes, with no saving, and the tokens decoded in a second after them."""
+    whole = -(-tokens // BATCH) * BATCH
+    *reads, last = _rows(program, model, whole + BATCH, BATCH, decoded)
+    return {"read": sum(row["t_pp"] for row in reads) * tokens / whole, "decode": last["speed_tg"]}
+
+
+def short(program: Path, model: Path, tokens: int, decoded: int) -> dict[str, float]:
+    """The seconds that reading a short prompt takes, and the tokens decoded in a second on an empty context."""
+    first, *_ = _rows(program, model, max(tokens, decoded), tokens, decoded)
+    return {"read": first["t_pp"], "decode": first["speed_tg"]}
+
+
+def _rows(program: Path, model: Path, window: int, batch: int, decoded: int) -> list[dict[str, float]]:
+    """At each depth it decodes, and then reads a batch."""
+    sizes = ["-c", window, "-ub", batch, "-n", decoded, "-t", THREADS]
+    command = [program.absolute(), "-m", model, *SETTING.split(), *map(str, sizes), "--output-format", "jsonl"]
+    # It leaves a log in its working folder.
+    done = subprocess.run(
+        [*command, "--warmup-batch"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        check=True,
+        text=True,
+        cwd=gettempdir(),
+    )
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"n_kv_max"')]
