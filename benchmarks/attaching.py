@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import byheart
 from benchmarks.common import THREADS, articles, print_table, processor, questions, scratch_home
-from byheart.compare.intervals import evenly
+from byheart.jobs.compare.intervals import evenly
 
 AT_ONCE = 12  # questions that decode together
 ANSWER_TOKENS = 40
@@ -31,7 +31,7 @@ def measure(model: byheart.Model, data: Path, size: int, packs: int, count: int)
         asked = evenly([q for q in questions(data) if q["file"] in {file.name for file in files}], count // packs)
         # One pack is attached in one way, so for both, its text comes as attached files too.
         pack = model.read(f"{size} {number}", files, whole=True)
-        with patch("byheart.runtime.prompt.SHORT_PACK", 0):
+        with patch("byheart.chat.prompt.SHORT_PACK", 0):
             totals[0] += right(model, asked, packs=[pack])
             totals[1] += right(model, asked, packs=[pack], whole=True)
             totals[2] += right(model, asked, packs=[pack], texts={f.name: f.read_text("utf-8") for f in files})

@@ -11,9 +11,9 @@ from statistics import median
 
 from benchmarks.common import articles, log, print_table, processor, scratch_home
 from benchmarks.loopback import add_node, local_cluster
-from byheart import cluster
+from byheart.app.host import Host
+from byheart.jobs import cluster
 from byheart.packs import Document
-from byheart.runtime.host import Host
 from byheart.settings import load_settings
 
 PACK = "articles"

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from byheart import models
-from byheart.compare import results
+from byheart.jobs.compare import results
 from byheart.pages import choose_kernels
 from byheart.settings import load_settings
 

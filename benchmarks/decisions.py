@@ -10,13 +10,13 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.common import THREADS, print_table, processor, scratch_home
-from byheart.compare.decisions import score
-from byheart.compare.dilemmas import Dilemma
-from byheart.compare.subject import Subject, Watcher
-from byheart.compare.tables import Table
+from byheart.jobs.compare.subject import Subject, Watcher
+from byheart.jobs.compare.suites.decisions import score
+from byheart.jobs.compare.suites.dilemmas import Dilemma
+from byheart.jobs.compare.tables import Table
 from byheart.runtime.runner import Runner
-from byheart.server.openai_chat import Chat
-from byheart.server.responses_input import Ask
+from byheart.server.openai.chat import Chat
+from byheart.server.openai.responses_protocol import Ask
 from byheart.settings import load_settings
 from byheart.store import Store
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.common import articles
 from byheart.packs import Document, PackFile
-from byheart.runtime.request import Request
+from byheart.protocol import Request
 from byheart.runtime.runner import Runner
 
 

@@ -15,18 +15,18 @@ from pydantic import TypeAdapter
 
 from benchmarks import common
 from benchmarks.peer import SETTINGS, TYPES, Peer
-from byheart.compare import plots, report
-from byheart.compare.fidelity import Fidelity
-from byheart.compare.forcing import Divergence, split
-from byheart.compare.intervals import Estimate
-from byheart.compare.qa import Qa
-from byheart.compare.questions import read_questions
-from byheart.compare.results import Row, Run, processor
-from byheart.compare.running import compare
-from byheart.compare.subject import Suite, Watcher
-from byheart.compare.tables import Table
-from byheart.compare.tasks import Tasks
 from byheart.engines import open_engine
+from byheart.jobs.compare import plots, report
+from byheart.jobs.compare.forcing import Divergence, split
+from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.results import Row, Run, processor
+from byheart.jobs.compare.runner import compare
+from byheart.jobs.compare.subject import Suite, Watcher
+from byheart.jobs.compare.suites.fidelity import Fidelity
+from byheart.jobs.compare.suites.qa import Qa
+from byheart.jobs.compare.suites.questions import read_questions
+from byheart.jobs.compare.suites.tasks import Tasks
+from byheart.jobs.compare.tables import Table
 from byheart.models.header import BLOCKS
 from byheart.pages import PageFormat
 from byheart.settings import load_settings

@@ -18,20 +18,19 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks import common
-from byheart.compare.intervals import evenly
-from byheart.compare.scoring import ANSWER_TOKENS, contains
+from byheart.app.host import Host
+from byheart.app.memories import manager as memory_manager
+from byheart.app.memories.adapter import recall
+from byheart.app.memories.transfer import export_memory, import_memory
 from byheart.engines.base import MOST_LOGITS, Adapter, PagedEngine, Step
-from byheart.learning.asking import answers, question
-from byheart.learning.job import learn
-from byheart.learning.material import Material
-from byheart.learning.proof import leaks
+from byheart.jobs.compare.intervals import evenly
+from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains
+from byheart.jobs.learning.evaluation import leaks
+from byheart.jobs.learning.job import learn
+from byheart.jobs.learning.material.dataset import Material
+from byheart.jobs.learning.material.generation import answers, question
 from byheart.packs import PackFile, read_paths
-from byheart.runtime import keeping
-from byheart.runtime.answer import Answer
-from byheart.runtime.host import Host
-from byheart.runtime.memory_exchange import export_memory, import_memory
-from byheart.runtime.recall import recall
-from byheart.runtime.request import Sampling
+from byheart.protocol import Answer, Sampling
 from byheart.runtime.runner import Runner
 from byheart.settings import load_settings
 
@@ -101,7 +100,7 @@ def score(right: list[bool]) -> str:
 
 def learning(bench: Bench) -> Iterator[Row]:
     if bench.host.memories.find("first"):
-        keeping.remove_memory(bench.host, "first")
+        memory_manager.remove_memory(bench.host, "first")
     yield "learning the document, with its proof", bench.teach("first", bench.first), "600 s"
 
 
@@ -117,11 +116,11 @@ def peers(bench: Bench) -> Iterator[Row]:
 
 def raw(bench: Bench) -> Iterator[Row]:
     """The same adapter, anchors and training, on the sentences under their title in place of questions."""
-    from byheart.learning.examples import Example, Examples
-    from byheart.learning.source import find_source
-    from byheart.learning.student import Student
-    from byheart.learning.training import Course, train
-    from byheart.learning.weights import load_model, save_adapter
+    from byheart.jobs.learning.material.examples import Example, Examples
+    from byheart.jobs.learning.model import Student
+    from byheart.jobs.learning.source import find_source
+    from byheart.jobs.learning.training import Course, train
+    from byheart.jobs.learning.weights import load_model, save_adapter
 
     material, settings = bench.material(), bench.host.settings
     with bench.runner() as runner:
@@ -134,7 +133,7 @@ def raw(bench: Bench) -> Iterator[Row]:
     steps = sum(1 for _ in train(student, course, 0, math.inf))
     with TemporaryDirectory() as name:
         save_adapter(Path(name), student.module, {layer: lora.matrices() for layer, lora in student.loras.items()})
-        keeping.convert(Path(name), path := Path(name, "raw.gguf"), "raw", settings)
+        memory_manager.convert(Path(name), path := Path(name, "raw.gguf"), "raw", settings)
         right = bench.quiz(bench.first, Adapter(path, "raw"))
     yield f"right after training on the raw text, {steps} steps", score(right), ""
 

@@ -10,8 +10,8 @@ from contextlib import closing
 from statistics import median
 
 from benchmarks.common import print_table, processor, scratch_home
-from byheart.packs import Document, Library, PackFile
-from byheart.runtime.request import Message, Request
+from byheart.packs import Document, PackFile, PackStore
+from byheart.protocol import Message, Request
 from byheart.runtime.runner import Runner
 from byheart.settings import load_settings
 from byheart.store import Store
@@ -59,7 +59,7 @@ def main() -> None:
     chance, rows = random.Random(0), []
     with scratch_home() as home, closing(Store(home, 0)) as store:
         model = str(tiny.gguf(home / "tiny.gguf", window=WIDE_WINDOW))
-        pack = Library(home).save("manual", [Document.from_text("manual.md", manual())])
+        pack = PackStore(home).save("manual", [Document.from_text("manual.md", manual())])
         for turns in (20, 64, 300, 1000):
             with closing(Runner(load_settings(home, model=model), store)) as runner:
                 words = build(runner, make_chat(turns, chance), [])[1]

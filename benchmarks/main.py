@@ -28,7 +28,7 @@ from benchmarks.document import document, split_prompt
 from benchmarks.limits import Limits
 from benchmarks.peer import SETTINGS
 from benchmarks.report import plot, print_case
-from byheart.compare.intervals import evenly
+from byheart.jobs.compare.intervals import evenly
 from byheart.runtime.runner import Runner
 from byheart.settings import load_settings
 from byheart.store import Store

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from byheart.models.quantizer import quantize
+from byheart.models.importer.quantizer import quantize
 from tests import tiny
 
 

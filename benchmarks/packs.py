@@ -16,10 +16,11 @@ from typing import Any
 import byheart
 from benchmarks import common
 from benchmarks.peer import SETTINGS
-from byheart.compare.intervals import evenly
-from byheart.compare.scoring import ANSWER_TOKENS, contains, paired
-from byheart.packs import Library, search
-from byheart.runtime.request import Request
+from byheart.jobs.compare.intervals import evenly
+from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains, paired
+from byheart.packs import PackStore
+from byheart.packs.search.ranking import search
+from byheart.protocol import Request
 from byheart.runtime.runner import Runner
 from byheart.settings import load_settings
 from byheart.store import Store
@@ -56,7 +57,7 @@ class Bench:
         """The peer gets byheart's own prompt, passages and all, as plain tokens."""
         ours = load_settings(self.home, model=str(self.path), threads=self.arguments.threads, **settings)
         with closing(Runner(ours, Store(self.home, ours.quota))) as runner:
-            packs = [Library(self.home).open("xquad")]
+            packs = [PackStore(self.home).open("xquad")]
             requests = [Request([{"role": "user", "content": q["question"]}], packs=packs) for q in questions]
             (file := self.home / "prompts.json").write_text(
                 json.dumps([runner.prompter.build(r).tokens for r in requests])
@@ -120,7 +121,7 @@ class Bench:
 
     def pairs(self) -> Iterator[Row]:
         """Two questions on different articles, asked as one, where search finds both their passages."""
-        pack, draw = Library(self.home).open("xquad"), random.Random(0)
+        pack, draw = PackStore(self.home).open("xquad"), random.Random(0)
         pairs: dict[str, list[Question]] = {}
         while len(pairs) < self.arguments.pairs:
             two = draw.sample(self.questions, 2)

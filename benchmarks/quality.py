@@ -11,11 +11,11 @@ import byheart
 from benchmarks import common
 from benchmarks.document import document, split_prompt
 from benchmarks.peer import Peer
-from byheart.compare.forcing import Divergence, Reading
-from byheart.compare.intervals import evenly
-from byheart.compare.scoring import ANSWER_TOKENS, contains, paired
-from byheart.compare.tables import MEASURES
 from byheart.engines.base import PagedEngine
+from byheart.jobs.compare.forcing import Divergence, Reading
+from byheart.jobs.compare.intervals import evenly
+from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains, paired
+from byheart.jobs.compare.tables import MEASURES
 from byheart.pages import EXACT
 from byheart.runtime.runner import Runner
 from byheart.settings import load_settings

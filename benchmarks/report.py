@@ -3,8 +3,8 @@
 from typing import Any
 
 from benchmarks.common import print_table
-from byheart.compare import plots
-from byheart.compare.intervals import Estimate
+from byheart.jobs.compare import plots
+from byheart.jobs.compare.intervals import Estimate
 
 Case = dict[str, Any]
 PEERS = {"stock": "llama.cpp", "ik": "ik_llama.cpp"}

@@ -100,8 +100,8 @@ def first_tokens(ask: Ask, roles: int = 2) -> tuple[float, float]:
 
 def routing(home: Path) -> tuple[float, float, float]:
     """The share that keywords route right, the share with the classifier, and its median milliseconds."""
-    from byheart.runtime.roles import Roles
-    from byheart.runtime.routing import train
+    from byheart.app.roles import Roles
+    from byheart.app.router import train
 
     shutil.copy(ROOT / "examples/byheart.toml", home)
     settings = load_settings(home)

@@ -15,7 +15,8 @@ import tracemalloc
 from collections import Counter
 from pathlib import Path
 
-from byheart.packs import Document, Library, PackFile, choose_packs, embed, read_paths, search
+from byheart.packs import Document, PackFile, PackStore, choose_packs, embed, read_paths
+from byheart.packs.search.ranking import search
 
 # Model-written.
 SMALL_TALK = [
@@ -124,5 +125,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     print("| | measured | target |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as home:
-        for row in rows(Path(sys.argv[1]), Library(Path(home))):
+        for row in rows(Path(sys.argv[1]), PackStore(Path(home))):
             print("| " + " | ".join(row) + " |", flush=True)

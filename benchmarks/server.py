@@ -14,8 +14,8 @@ import byheart
 from benchmarks import common, servers
 from benchmarks.peer import SETTINGS
 from benchmarks.servers import Server
-from byheart.compare.intervals import evenly
 from byheart.engines import open_engine
+from byheart.jobs.compare.intervals import evenly
 from byheart.settings import load_settings
 
 Row = list[str]

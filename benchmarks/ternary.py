@@ -20,7 +20,7 @@ from byheart.engines import open_engine
 from byheart.engines.base import PagedEngine, Step
 from byheart.pages import PageFormat
 from byheart.settings import load_settings
-from tests.ternary import checkpoints, reference
+from tests.engines.ternary import checkpoints, reference
 
 PROMPT, DECODED, ROUNDS = 64, 32, 5
 OPENING = 16  # tokens, whose loss is shown apart: the later ones also have what the state has learned meanwhile

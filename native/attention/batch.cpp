@@ -190,12 +190,12 @@ void Batch::sweep(const Layer& layer, const Job& job, int first_slot, int end_sl
     while (slot.exact && far < job.rows && own[far] <= s + recent) far++;
     Upcoming next{};
     if (s + 1 < end_slot) {
-      const Sheet& sheet = *(slots[s + 1].sealed ? slots[s + 1].sealed : slots[s + 1].exact);
+      const KVBlock& sheet = *(slots[s + 1].sealed ? slots[s + 1].sealed : slots[s + 1].exact);
       // After a page that was skipped, the next one's values will probably not be wanted either.
       next = {sheet.page(layer.index, job.head), sheet.page_size(layer.index, job.head) * (used ? 8 : 5) / 8};
     }
     tile.shortlist = shortlist && s >= policy.first && s < own[0] - recent;
-    auto visit = [&](int first, int end, const Sheet& sheet) {
+    auto visit = [&](int first, int end, const KVBlock& sheet) {
       if (run.many) std::fill_n(tile.visible, TILE_ROWS, 0);
       for (int r = first; r < end; r++) tile.visible[r] = std::min(slot.tokens, positions[r] - slot.start + 1);
       for (int r = first; layer.window && r < end; r++) tile.hidden[r] = hidden(r, slot);

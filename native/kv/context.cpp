@@ -28,7 +28,7 @@ void check(Shape shape) {
 
 }  // namespace
 
-Sheet::Sheet(Shape shape, Format format) : shape(shape) {
+KVBlock::KVBlock(Shape shape, Format format) : shape(shape) {
   size_t each = page_bytes(format, shape.dim);
   for (int i = 0; i <= shape.pages(); i++) starts_.push_back(uint32_t(i * each));
   auto buffer = std::make_shared<Buffer>();
@@ -38,7 +38,7 @@ Sheet::Sheet(Shape shape, Format format) : shape(shape) {
   for (int i = 0; i < shape.pages(); i++) memcpy(bytes_ + starts_[i], &format, sizeof format);
 }
 
-Sheet::Sheet(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<void> owner)
+KVBlock::KVBlock(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<void> owner)
     : shape(shape), owner_(std::move(owner)), bytes_(const_cast<uint8_t*>(bytes)) {
   check(shape);
   starts_.reserve(shape.pages() + 1);
@@ -59,14 +59,14 @@ Sheet::Sheet(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<voi
   starts_.push_back(uint32_t(at));
 }
 
-bool Sheet::is_exact() const {
+bool KVBlock::is_exact() const {
   for (int i = 0; i < shape.pages(); i++) {
     if (format(0, i).key_bits != EXACT || format(0, i).value_bits != EXACT) return false;
   }
   return true;
 }
 
-std::shared_ptr<Sheet> Sheet::compacted() const {
+std::shared_ptr<KVBlock> KVBlock::compacted() const {
   size_t size = 0, at = 0;
   for (int i = 0; i < shape.pages(); i++) size += page_bytes(format(0, i), shape.dim);
   auto buffer = std::make_shared<Buffer>();
@@ -74,7 +74,7 @@ std::shared_ptr<Sheet> Sheet::compacted() const {
   for (int i = 0; i < shape.pages(); at += page_bytes(format(0, i++), shape.dim)) {
     memcpy(buffer->data() + at, page(0, i), page_bytes(format(0, i), shape.dim));
   }
-  return std::make_shared<Sheet>(shape, buffer->data(), size, buffer);
+  return std::make_shared<KVBlock>(shape, buffer->data(), size, buffer);
 }
 
 Context::Context(Shape shape, Policy policy, const Kernels& kernels) : shape(shape), kernels(kernels), policy(policy) {
@@ -87,7 +87,7 @@ Context::Context(Shape shape, Policy policy, const Kernels& kernels) : shape(sha
           "the selector is for another shape");
 }
 
-void Context::attach(std::shared_ptr<Sheet> sheet, int tokens, int shift) {
+void Context::attach(std::shared_ptr<KVBlock> sheet, int tokens, int shift) {
   require(sheet && sheet->shape == shape, "the sheet is of another shape");
   require(sheet->format(0, 0).tokens == page_tokens(), "the sheet has pages of another size");
   require(tokens > 0 && tokens <= page_tokens(), "a sheet holds at least one token, and at most a page of them");
@@ -96,7 +96,7 @@ void Context::attach(std::shared_ptr<Sheet> sheet, int tokens, int shift) {
   length += tokens;
 }
 
-void Context::adopt(std::shared_ptr<Sheet> exact, int tokens) {
+void Context::adopt(std::shared_ptr<KVBlock> exact, int tokens) {
   require(exact && exact->is_exact(), "only an exact sheet can be sealed");
   attach(std::move(exact), tokens, 0);
   std::swap(slots.back().exact, slots.back().sealed);
@@ -119,7 +119,7 @@ void Context::prepare_seal(Slot& slot) {
   Format format = policy.selector ? exact_format(page_tokens()) : policy.format;
   bool stays = &slot - slots.data() < policy.first ||
                (!policy.selector && format.key_bits == EXACT && format.value_bits == EXACT);
-  slot.sealed = stays ? slot.exact : std::make_shared<Sheet>(shape, format);
+  slot.sealed = stays ? slot.exact : std::make_shared<KVBlock>(shape, format);
   slot.loose = !stays && policy.selector;
 }
 
@@ -169,7 +169,7 @@ Places Context::extend(int tokens) {
   Places places{-1, tokens};
   while (tokens) {
     if (slots.empty() || slots.back().sealed) {
-      slots.push_back({nullptr, std::make_shared<Sheet>(shape, exact_format(page_tokens())), length, 0, 0});
+      slots.push_back({nullptr, std::make_shared<KVBlock>(shape, exact_format(page_tokens())), length, 0, 0});
     }
     Slot& slot = slots.back();
     if (places.first < 0) places.first = int(slots.size() - 1) * page_tokens() + slot.tokens;

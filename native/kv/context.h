@@ -29,15 +29,15 @@ struct Heads {
 };
 
 // Pages one after another, by layer and then head. Segments hold sheets exactly so.
-class Sheet {
+class KVBlock {
  public:
   // A blank one, to be written.
-  Sheet(Shape shape, Format format);
+  KVBlock(Shape shape, Format format);
   // Stored bytes, which `owner` keeps alive. Throws unless they are exactly a sheet of this shape.
-  Sheet(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<void> owner);
+  KVBlock(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<void> owner);
 
   // A copy with no gaps, of a sheet whose pages were written narrower than it had room for.
-  std::shared_ptr<Sheet> compacted() const;
+  std::shared_ptr<KVBlock> compacted() const;
 
   const Shape shape;
   uint8_t* page(int layer, int head) const { return bytes_ + starts_[layer * shape.heads + head]; }
@@ -55,8 +55,8 @@ class Sheet {
 
 // A sheet's place in a context.
 struct Slot {
-  std::shared_ptr<Sheet> sealed;  // what is stored, and what later tokens see; null until the sheet is whole
-  std::shared_ptr<Sheet> exact;   // the float16 original, while it is in the live tail
+  std::shared_ptr<KVBlock> sealed;  // what is stored, and what later tokens see; null until the sheet is whole
+  std::shared_ptr<KVBlock> exact;   // the float16 original, while it is in the live tail
   int start;                      // the position of its first token
   int tokens;
   int shift;           // how far the tokens now lie from the positions at which they were read
@@ -73,9 +73,9 @@ class Context {
   Context(Shape shape, Policy policy, const Kernels& kernels);
 
   // Closes the live tail and adds a stored sheet, of which `tokens` count.
-  void attach(std::shared_ptr<Sheet> sheet, int tokens, int shift);
+  void attach(std::shared_ptr<KVBlock> sheet, int tokens, int shift);
   // Adds an exact sheet that was written elsewhere, and closes it.
-  void adopt(std::shared_ptr<Sheet> exact, int tokens);
+  void adopt(std::shared_ptr<KVBlock> exact, int tokens);
   // Seals the last sheet although it is short. The next token starts a new one.
   void close();
   // Gives the positions of the landmarks from `start` on, in order.

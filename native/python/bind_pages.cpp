@@ -12,7 +12,7 @@ Shape shape_of(Sizes sizes) { return {std::get<0>(sizes), std::get<1>(sizes), st
 
 auto floats(size_t count) { return std::make_shared<std::vector<float>>(count); }
 
-auto decode(const Sheet& sheet) {
+auto decode(const KVBlock& sheet) {
   auto [layers, heads, dim] = sheet.shape;
   size_t size = sheet.format(0, 0).tokens, each = size * dim, pages = sheet.shape.pages();
   auto numbers = floats(2 * pages * each);
@@ -26,7 +26,7 @@ auto decode(const Sheet& sheet) {
   return view(numbers->data(), {2, size_t(layers), size_t(heads), size, size_t(dim)}, numbers);
 }
 
-auto widths(const Sheet& sheet) {
+auto widths(const KVBlock& sheet) {
   auto bits = std::make_shared<std::vector<uint8_t>>();
   for (int i = 0; i < sheet.shape.pages(); i++) {
     bits->insert(bits->end(), {sheet.format(0, i).key_bits, sheet.format(0, i).value_bits});
@@ -34,7 +34,7 @@ auto widths(const Sheet& sheet) {
   return view(bits->data(), {size_t(sheet.shape.layers), size_t(sheet.shape.heads), 2}, bits);
 }
 
-auto spreads(const Sheet& sheet, int tokens) {
+auto spreads(const KVBlock& sheet, int tokens) {
   auto numbers = floats(4 * sheet.shape.pages());
   const Kernels& kernels = *usable_kernels()[0];
   if (!sheet.is_exact() || tokens < 1 || tokens > sheet.format(0, 0).tokens) {
@@ -81,13 +81,13 @@ void bind_pages(nb::module_& m) {
             Selector{{biases.data(), biases.data() + biases.size()}, {weights.data(), weights.data() + weights.size()}});
       });
 
-  nb::class_<Sheet>(m, "Sheet")
+  nb::class_<KVBlock>(m, "KVBlock")
       .def("__init__",
-           [](Sheet* self, Sizes shape, Bytes bytes) {
-             new (self) Sheet(shape_of(shape), bytes.data(), bytes.size(), std::make_shared<Bytes>(bytes));
+           [](KVBlock* self, Sizes shape, Bytes bytes) {
+             new (self) KVBlock(shape_of(shape), bytes.data(), bytes.size(), std::make_shared<Bytes>(bytes));
            })
-      .def("bytes", [](std::shared_ptr<Sheet> self) { return view(self->bytes(), {self->size()}, self); })
-      .def_prop_ro("page_tokens", [](const Sheet& self) { return self.format(0, 0).tokens; })
+      .def("bytes", [](std::shared_ptr<KVBlock> self) { return view(self->bytes(), {self->size()}, self); })
+      .def_prop_ro("page_tokens", [](const KVBlock& self) { return self.format(0, 0).tokens; })
       .def("decode", decode)
       .def("widths", widths)
       .def("spreads", spreads);

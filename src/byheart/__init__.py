@@ -7,15 +7,7 @@ with byheart.load("granite-350m") as model:
 
 from typing import TYPE_CHECKING, Any
 
-from byheart.errors import (
-    BusyError,
-    ByheartError,
-    InputError,
-    ModelError,
-    NotFoundError,
-    StoreError,
-    WindowError,
-)
+from byheart.errors import BusyError, ByheartError, InputError, ModelError, NotFoundError, StoreError, WindowError
 
 if TYPE_CHECKING:
     from byheart.api import Answer, Memory, Model, Pack, Stream, load

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from byheart.app.host import Host, Options, Paths, Texts, pack_update
+from byheart.app.memories import manager as memory_manager
+from byheart.app.packs import files as pack_files
+from byheart.app.packs import manager as pack_manager
+from byheart.app.packs.manager import Pack, Report
 from byheart.errors import ModelError
 from byheart.memories import Memory
-from byheart.runtime import keeping, pack_files, packing
-from byheart.runtime.answer import Answer, Event, Text, Usage
-from byheart.runtime.host import Host, Options, Paths, Texts, pack_update
-from byheart.runtime.packing import Pack, Report
-from byheart.runtime.request import Message
-from byheart.runtime.scheduler import Job
+from byheart.protocol import Answer, Event, Message, Text, Usage
 from byheart.settings import load_settings
+from byheart.work import Job
 
 __all__ = ["Answer", "Memory", "Model", "Pack", "Stream", "load"]
 
@@ -74,20 +75,20 @@ class Memories:
         return self._host.memories.open(name)
 
     def remove(self, name: str) -> None:
-        keeping.remove_memory(self._host, name)
+        memory_manager.remove_memory(self._host, name)
 
     def reset(self, name: str) -> Memory:
-        return keeping.reset_memory(self._host, name)
+        return memory_manager.reset_memory(self._host, name)
 
     def export(self, name: str, file: str | os.PathLike[str], *, force: bool = False) -> None:
         """An earlier export is overwritten, and any other file only with `force`."""
+        from byheart.app.memories.transfer import export_memory
         from byheart.memories.archive import is_export
-        from byheart.runtime.memory_exchange import export_memory
 
         export_memory(self._host, name, Path(file), force=force or is_export(Path(file)))
 
     def import_(self, file: str | os.PathLike[str], *, name: str | None = None, replace: bool = False) -> Memory:
-        from byheart.runtime.memory_exchange import import_memory
+        from byheart.app.memories.transfer import import_memory
 
         return import_memory(self._host, Path(file), name, replacing=replace)
 
@@ -100,7 +101,7 @@ class Packs:
 
     def show(self, name: str) -> dict[str, Any]:
         """What `byheart packs show --json` prints, with the pack's `files`."""
-        return packing.show_pack(self._store, self._library.open(name))
+        return pack_manager.show_pack(self._store, self._library.open(name))
 
     def text(self, name: str, *files: str | os.PathLike[str]) -> str:
         """The stored text of these files, or of all."""
@@ -111,7 +112,7 @@ class Packs:
         return pack_files.forget_files(self._store, self._library, name, _strings(files), by_path=True)
 
     def remove(self, name: str) -> None:
-        packing.remove_pack(self._store, self._library, name)
+        pack_manager.remove_pack(self._store, self._library, name)
 
 
 def _strings(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
@@ -162,7 +163,7 @@ class Model:
         progress: Report | None = None,
     ) -> Memory:
         """Make the memory `name` from files, folders and strings, or add them to it."""
-        from byheart.learning.job import learn
+        from byheart.jobs.learning.job import learn
 
         return learn(self._host, name, paths, texts, seconds=seconds, report=self._host.until_closed(progress))[0]
 

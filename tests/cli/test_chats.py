@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
+from byheart.app.open_chat import OpenChat, remove_chat
 from byheart.cli import chat as command
-from byheart.runtime.open_chat import OpenChat, remove_chat
 from byheart.store import Chat, Chats, Store
 
 SHORT = ("--max-tokens", 2)

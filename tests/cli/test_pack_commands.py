@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 import byheart
-from byheart.cli import reading
-from byheart.packs import Library
-from byheart.runtime import pool
-from byheart.runtime.prompt import Prompter
+from byheart.app import pool
+from byheart.chat.prompt import Prompter
+from byheart.cli import read
+from byheart.packs import PackStore
 from tests.packs.test_folders import make
-from tests.reuse.rig import manual, prose
+from tests.rig import manual, prose
 
 FIXTURES = Path(__file__).parents[1] / "release" / "0.1.0"
 SHORT = ("--max-tokens", 1)
@@ -94,7 +94,7 @@ def test_watching_follows_the_files_and_outlasts_a_fault(run, docs, monkeypatch)
             raise KeyboardInterrupt
         make(docs, steps.pop(0))
 
-    monkeypatch.setattr(reading, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
+    monkeypatch.setattr(read, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
     status, out, _ = run("read", "hb", docs, "--watch", "--json")
     runs = [(each["added"], each["stale"], each["changed"]) for each in map(json.loads, out.splitlines())]
     assert status == 130
@@ -121,7 +121,7 @@ def test_closing_the_model_cancels_a_read_on_another_thread(model, home, docs, m
         with pytest.raises(byheart.ModelError, match="closed"):
             reader.result()
     assert stages.count(stage) == 1 and stages[-1] == stage
-    assert ("hb" in Library(home)) == (stage == "reading")
+    assert ("hb" in PackStore(home)) == (stage == "reading")
 
 
 def test_weights_in_use_are_freed_by_their_last_user(model, monkeypatch):

@@ -9,7 +9,7 @@ from gguf import GGUFReader, quants
 from byheart.engines import describe_matmul_share, open_engine
 from byheart.engines.base import Step
 from byheart.engines.llamacpp.matmul import should_repack
-from byheart.models.quantizer import quantize
+from byheart.models.importer.quantizer import quantize
 from byheart.pages import EXACT, choose_kernels
 from byheart.settings import load_settings
 from tests import tiny

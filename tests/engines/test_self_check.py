@@ -8,7 +8,7 @@ import pytest
 from byheart._native import Hook
 from byheart.engines import open_engine
 from byheart.engines.base import PagedEngine
-from byheart.engines.llamacpp import hooked, self_check, verdict
+from byheart.engines.llamacpp import paged_cpu, self_check, self_check_result
 from byheart.errors import ModelError
 from byheart.pages import choose_kernels
 from byheart.settings import load_settings
@@ -64,7 +64,7 @@ def break_hook(monkeypatch, fault):
         def begin(self, runs):
             super().begin(fault(runs))
 
-    monkeypatch.setattr(hooked, "Hook", Broken)
+    monkeypatch.setattr(paged_cpu, "Hook", Broken)
 
 
 @pytest.mark.parametrize(
@@ -76,14 +76,14 @@ def test_a_hook_that_ignores_windows_or_long_factors_is_refused(check, tmp_path,
             if name != ignored:
                 super().__setattr__(name, value)
 
-    monkeypatch.setattr(hooked, "Hook", Deaf)
+    monkeypatch.setattr(paged_cpu, "Hook", Deaf)
     # No text of the self-check's length would reach these by itself.
     sizes = {f"{arch}.attention.sliding_window": 4096, f"{arch}.rope.scaling.original_context_length": 4096}
     assert "differ" in check(tiny.gguf(tmp_path / "model.gguf", arch=arch, window=131072, metadata=sizes))[0]["refusal"]
 
 
 def test_a_state_that_is_not_restored_is_refused(check, tmp_path, monkeypatch):
-    monkeypatch.setattr(hooked.HookedEngine, "load_state", lambda *_: True)
+    monkeypatch.setattr(paged_cpu.HookedEngine, "load_state", lambda *_: True)
     assert "differ" in check(tiny.gguf(tmp_path / "model.gguf", arch="qwen35"))[0]["refusal"]
 
 
@@ -115,26 +115,26 @@ def test_a_hook_that_mixes_up_contexts_is_refused_on_a_real_model(check, smollm_
 
 
 def test_a_hook_that_moves_pages_wrongly_does_not_move_them(check, tiny_path, monkeypatch):
-    run = hooked.HookedEngine.run
+    run = paged_cpu.HookedEngine.run
 
     def overshooting(engine, steps):
         if steps[0].context.length == 64 + self_check.SHIFT:
             steps[0].context.length += 5
         return run(engine, steps)
 
-    monkeypatch.setattr(hooked.HookedEngine, "run", overshooting)
+    monkeypatch.setattr(paged_cpu.HookedEngine, "run", overshooting)
     report, _ = check(tiny_path)
     assert (report["refusal"], report["movable"]) == ("", False)
 
 
 def test_another_ggml_and_odd_heads_are_refused(check, tmp_path, tiny_path, monkeypatch):
     assert "multiple of 32" in check(tiny.gguf(tmp_path / "odd.gguf", head_size=48))[0]["refusal"]
-    monkeypatch.setattr(hooked, "GGML_VERSION", "0.0.0")
+    monkeypatch.setattr(paged_cpu, "GGML_VERSION", "0.0.0")
     assert "ggml is at" in check(tiny_path)[0]["refusal"]
 
 
 def test_attention_in_chunks_is_not_taken_for_a_sliding_window(check, tmp_path, monkeypatch):
-    monkeypatch.setattr(hooked, "Hook", type("Chunked", (Hook,), {"visible": (1, 4)}))
+    monkeypatch.setattr(paged_cpu, "Hook", type("Chunked", (Hook,), {"visible": (1, 4)}))
     assert "neither" in check(tiny.gguf(tmp_path / "model.gguf", arch="gemma3"))[0]["refusal"]
 
 
@@ -146,14 +146,14 @@ def load(home, path):
 
 def test_a_child_that_crashes_in_the_hook_means_snapshots_this_time_only(tmp_path, tiny_path, monkeypatch):
     crash = "import os, sys, byheart.engines.llamacpp.self_check as s; s._compare = lambda *_: os._exit(9); "
-    run, children = verdict.subprocess.run, []
+    run, children = self_check_result.subprocess.run, []
 
     def crashing_once(command, **options):
         children.append(command)
         crashing = [sys.executable, "-c", crash + "s.main(*sys.argv[1:])", *command[-3:]]
         return run(crashing if len(children) == 1 else command, **options)
 
-    monkeypatch.setattr(verdict.subprocess, "run", crashing_once)
+    monkeypatch.setattr(self_check_result.subprocess, "run", crashing_once)
     assert "crashed" in load(tmp_path, tiny_path).reason
     assert all(isinstance(load(tmp_path, tiny_path), PagedEngine) for _ in range(2))
     assert len(children) == 2

@@ -1,7 +1,10 @@
 import pytest
 
 from tests import tiny
-from tests.cli.conftest import notes, run  # noqa: F401
+from tests.cli.conftest import (
+    notes,  # noqa: F401
+    run,  # noqa: F401
+)
 from tests.memories import samples
 
 

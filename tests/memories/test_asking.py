@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import byheart
+from byheart.app.host import Host
 from byheart.errors import InputError, NotFoundError, StoreError
-from byheart.runtime.host import Host
 from byheart.settings import load_settings
 from byheart.store.traces import Traces
 from tests import tiny
@@ -103,7 +103,7 @@ def test_a_request_that_outlives_its_memory_stores_nothing(home, tiny_path, mode
 def test_asking_imports_no_torch(ferry):
     code = "import sys, byheart; byheart.load().ask('Hi', memory='ferry', max_tokens=1); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout.split()
-    assert "llama_cpp" in modules and not {"torch", "transformers", "peft", "byheart.learning"} & set(modules)
+    assert "llama_cpp" in modules and not {"torch", "transformers", "peft", "byheart.jobs.learning"} & set(modules)
 
 
 def test_the_server(home, other_path, model, exported, ferry):

@@ -3,8 +3,8 @@
 import pytest
 
 import byheart
-from byheart.learning import source, study
-from byheart.learning.proof import Proof
+from byheart.jobs.learning import pipeline, source
+from byheart.jobs.learning.evaluation import Proof
 from tests.memories.samples import QUESTION, lora, stored
 
 
@@ -21,7 +21,7 @@ def lessons(monkeypatch, tiny_path):
         serve(lora(work, tiny_path, len(found)))
         return Proof(4, 0, 3, 0, 0, 0, 5, 0, [], drift=0.01, tokens=len(documents[0].text), unstudied=[], notes=[])
 
-    monkeypatch.setattr(study, "study", scripted)
+    monkeypatch.setattr(pipeline, "study", scripted)
     return found
 
 

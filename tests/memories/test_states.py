@@ -9,9 +9,9 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 import byheart
-from byheart.learning import one_pass
+from byheart.jobs.learning import one_pass
+from tests.engines.ternary import checkpoints, reference
 from tests.memories.samples import flip, stored
-from tests.ternary import checkpoints, reference
 
 TEXT = "The last ferry leaves Skarrow at ten past nine. " * 14 + "End"
 

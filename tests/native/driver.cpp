@@ -75,7 +75,7 @@ void attach() {
   Context& context = *contexts.at(number());
   int tokens = number(), shift = number();
   auto bytes = std::make_shared<std::vector<uint8_t>>(array<uint8_t>());
-  context.attach(std::make_shared<Sheet>(context.shape, bytes->data(), bytes->size(), bytes), tokens, shift);
+  context.attach(std::make_shared<KVBlock>(context.shape, bytes->data(), bytes->size(), bytes), tokens, shift);
 }
 
 void retract() {
@@ -85,7 +85,7 @@ void retract() {
 
 std::string sealed() {
   Context& context = *contexts.at(number());
-  const Sheet* sheet = context.slots.at(number()).sealed.get();
+  const KVBlock* sheet = context.slots.at(number()).sealed.get();
   return sheet ? std::string((const char*)sheet->bytes(), sheet->size()) : "";
 }
 

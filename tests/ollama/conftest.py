@@ -5,9 +5,8 @@ import pytest
 from tests.cli.conftest import run
 from tests.ollama.serving import ollama_server
 from tests.ollama.tape import Tape, record, recorded
-from tests.reuse.conftest import words_only
 
-__all__ = ["ollama_server", "run", "words_only"]
+__all__ = ["ollama_server", "run"]
 
 
 @pytest.fixture(params=["recorded", "real"])
@@ -36,3 +35,8 @@ def scripted(home, monkeypatch):
 
         server.answer = answer
         yield server
+
+
+@pytest.fixture(autouse=True)
+def recorded_without_embeddings(words_only):
+    """The recorded requests have the passages that a search by words finds."""

@@ -6,7 +6,7 @@ import pytest
 
 import byheart
 from byheart.errors import ModelError, WindowError
-from byheart.runtime.request import Request, Tool
+from byheart.protocol import Request, Tool
 from byheart.store.traces import Traces
 from tests.server.serving import CITY, Server
 

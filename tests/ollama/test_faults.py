@@ -5,9 +5,9 @@ import socket
 import pytest
 
 import byheart
-from byheart.engines.ollama.client import find_address
 from byheart.errors import BusyError, InputError, ModelError, WindowError
-from byheart.runtime.request import Request, Tool
+from byheart.ollama.client import find_address
+from byheart.protocol import Request, Tool
 from byheart.store.traces import Traces
 
 MODEL = "ollama:smollm"

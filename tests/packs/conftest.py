@@ -1,6 +1,6 @@
 import pytest
 
-from byheart.packs import Document, Library
+from byheart.packs import Document, PackStore
 
 # Model-written.
 TEXTS = {
@@ -46,11 +46,11 @@ def documents():
 
 @pytest.fixture
 def library(tmp_path):
-    return Library(tmp_path / "home")
+    return PackStore(tmp_path / "home")
 
 
 @pytest.fixture(scope="session")
 def packs(tmp_path_factory, documents):
     """The packs `kettle` and `ferry`."""
-    library = Library(tmp_path_factory.mktemp("home"))
+    library = PackStore(tmp_path_factory.mktemp("home"))
     return [library.save(document.file.removesuffix(".md"), [document]) for document in documents]

@@ -4,7 +4,7 @@ import string
 import pytest
 
 from byheart.packs import Document
-from byheart.packs.cutting import cut
+from byheart.packs.chunking import cut
 
 
 def sentences(count):

@@ -11,7 +11,7 @@ def watch(event, arguments):
         os._exit(0)
 
 sys.addaudithook(watch)
-from byheart.packs.embedding import _Encoder
+from byheart.packs.search.embedding import _Encoder
 _Encoder("", "")
 """
 

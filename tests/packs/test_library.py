@@ -5,8 +5,9 @@ import pytest
 
 from byheart.errors import ModelError, NotFoundError, StoreError
 from byheart.files import LOCK_NAME
-from byheart.packs import Document, Library, PackFile, packfile, schema, search
-from byheart.packs import library as library_module
+from byheart.packs import Document, PackFile, PackStore, packfile, schema
+from byheart.packs import store as library_module
+from byheart.packs.search.ranking import search
 
 
 def files(tmp_path):
@@ -21,7 +22,7 @@ def test_a_saved_pack_equals_a_temporary_one(library, documents, tmp_path):
     assert pack.text().startswith("File: kettle.md\n\n# Aurora") and pack.text().endswith("free.\n\n")
     assert list(pack.passages()) == list(temporary.passages()) and pack.passage_count == 7
     assert library.open("../a b") is pack
-    assert Library(tmp_path / "home", "other").names() == []
+    assert PackStore(tmp_path / "home", "other").names() == []
     with pytest.raises(NotFoundError, match=r"are: \.\./a b"):
         library.open("b")
 
@@ -67,7 +68,7 @@ def test_a_newer_pack_is_refused_and_a_damaged_one_replaced(library, documents, 
     [path] = files(tmp_path)
     with closing(sqlite3.connect(path)) as database:
         database.execute(f"PRAGMA user_version = {schema.VERSION + 1}")
-    library = Library(tmp_path / "home")
+    library = PackStore(tmp_path / "home")
     with pytest.raises(StoreError, match="newer"):
         library.save("a", documents)
     path.write_bytes(b"rubbish" * 100)

@@ -3,16 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from byheart.packs import (
-    Document,
-    PackFile,
-    choose_packs,
-    count_tokens,
-    embed,
-    embedding_ready,
-    scoring,
-    search,
-)
+from byheart.packs import Document, PackFile, choose_packs, count_tokens, embed, embedding_ready
+from byheart.packs.search import scoring
+from byheart.packs.search.ranking import search
 
 
 def section(hits):

@@ -7,7 +7,8 @@ import pytest
 from fpdf import FPDF
 
 from byheart.errors import InputError
-from byheart.packs import PackFile, parsers, read_bytes, readers
+from byheart.packs import PackFile, read_bytes
+from byheart.packs.parsing import parsers, readers
 
 TEXT = "# Café → menu\n\nThe crème brûlée costs 5 €.\n"
 

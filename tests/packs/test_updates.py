@@ -11,13 +11,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from byheart.app.packs.change import PackChange
+from byheart.app.packs.files import forget_files
+from byheart.app.packs.manager import open_packs, remove_pack
 from byheart.errors import InputError, NotFoundError, StoreError
-from byheart.packs import Document, Library, Skipped, Update, building, packfile, scanning, schema, search
-from byheart.packs import library as library_module
-from byheart.packs.freshness import is_outdated
-from byheart.runtime.pack_change import PackChange
-from byheart.runtime.pack_files import forget_files
-from byheart.runtime.packing import open_packs, remove_pack
+from byheart.packs import Document, PackStore, Skipped, Update, builder, packfile, schema
+from byheart.packs import store as library_module
+from byheart.packs.search.ranking import search
+from byheart.packs.updates import scan
+from byheart.packs.updates.freshness import is_outdated
 from byheart.store import Store
 from tests.packs.test_folders import make
 
@@ -36,8 +38,8 @@ def work(monkeypatch):
         monkeypatch.setattr(module, name, lambda *arguments: counts.update([label]) or real(*arguments))
 
     monkeypatch.setattr(library_module, "embed", embed)
-    count(scanning, "read_bytes", "parsed")
-    count(building, "cut", "cut")
+    count(scan, "read_bytes", "parsed")
+    count(builder, "cut", "cut")
     count(schema, "_indexed", "indexed")
     count(packfile, "_open", "opened")
     return counts
@@ -228,7 +230,7 @@ def test_making_and_finding_a_pack_opens_no_other(read, work, library, tmp_path)
         read(name=str(number), texts=[("a", "Text")])
     work.clear()
     read(name="new", texts=[("a", "Text")])
-    open_packs([Library(tmp_path / "home", "key"), library], ["new"])
+    open_packs([PackStore(tmp_path / "home", "key"), library], ["new"])
     assert work["opened"] == 1
 
 

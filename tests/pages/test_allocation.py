@@ -6,7 +6,7 @@ import pytest
 from byheart.engines.base import Step
 from byheart.pages import EXACT, CpuContext, choose_kernels
 from byheart.pages.allocation import PROFILES, allocate, allocate_evenly, head_errors
-from tests.reuse.rig import prose
+from tests.rig import prose
 
 
 def widths_of(selector):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import byheart
-from byheart.calibration.errors import page_costs
-from byheart.calibration.sample import Sample
+from byheart.jobs.calibration.errors import page_costs
+from byheart.jobs.calibration.sample import Sample
+from byheart.kvcache.selectors import SHIPPED
 from byheart.models.names import PRESETS
-from byheart.pages import PageFormat, Sheet
-from byheart.runtime.selectors import SHIPPED
+from byheart.pages import KVBlock, PageFormat
 from tests import tiny
-from tests.reuse.rig import prose
+from tests.rig import prose
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_calibrated_profiles_mix_widths_and_are_reused(calibrated, start):
     rig = start(pages="small")
     fresh = rig.ask(prose(1, 700))
     assert fresh.answer.trace["pages"] == "small"
-    sheets = [Sheet(rig.runner.engine.shape, b) for path in rig.files() for b in rig.store.open(path.stem).blobs]
+    sheets = [KVBlock(rig.runner.engine.shape, b) for path in rig.files() for b in rig.store.open(path.stem).blobs]
     widths = np.stack([sheet.widths() for sheet in sheets if sheet.widths().min() < 8])
     assert len(np.unique(widths)) > 1 and widths.mean() == pytest.approx(3.08, abs=0.3)
     again = start(pages="small").ask(prose(1, 700))

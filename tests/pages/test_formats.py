@@ -2,7 +2,7 @@ import pytest
 
 from byheart.errors import InputError
 from byheart.pages import PageFormat
-from tests.reuse.rig import assert_alike, distance, manual, prose, topic
+from tests.rig import assert_alike, distance, manual, prose, topic
 
 
 @pytest.mark.parametrize(

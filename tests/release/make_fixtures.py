@@ -16,17 +16,17 @@ from pathlib import Path
 import numpy as np
 
 from byheart import __version__, models
-from byheart.learning.facts import Fact
-from byheart.learning.material import Anchor, Material
+from byheart.jobs.learning.material.dataset import Anchor, Material
+from byheart.jobs.learning.material.facts import Fact
+from byheart.kvcache.selectors import selector_name
 from byheart.memories import Memories
 from byheart.memories.memory import encode
-from byheart.pages import LAYOUT_VERSION, Sheet
+from byheart.pages import LAYOUT_VERSION, KVBlock
 from byheart.pages.selector import FEATURES, WIDTHS, Selector, encode_selectors
-from byheart.runtime.selectors import selector_name
 from byheart.store import segments
 from tests import tiny
+from tests.engines.ternary import checkpoints
 from tests.memories import samples
-from tests.ternary import checkpoints
 
 SHAPE = (2, 1, 32)
 MODEL = "tiny.gguf"
@@ -66,7 +66,7 @@ def byheart(*arguments, stdin=""):
 
 def moments(path):
     """A number for each sheet of a segment, which changes with any of its keys and values or with their order."""
-    sheets = [Sheet(SHAPE, blob).decode().ravel() for blob in segments.read(path).blobs]
+    sheets = [KVBlock(SHAPE, blob).decode().ravel() for blob in segments.read(path).blobs]
     return [float(numbers @ np.cos(np.arange(len(numbers)))) for numbers in sheets]
 
 

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
+from byheart.app.router import Classifier
 from byheart.errors import ModelError, StoreError
 from byheart.models.safetensors import read_tensors
-from byheart.runtime.routing import Classifier
 from byheart.store import Chat, Chats
 from tests.cli.conftest import run  # noqa: F401
 from tests.release.fuzzing import SEEDS, limits, seed

@@ -9,13 +9,14 @@ import pytest
 
 import byheart
 from byheart import models
-from byheart.learning.material import Material
+from byheart.app.router import Classifier
+from byheart.jobs.learning.material.dataset import Material
 from byheart.memories import STATES, Memories
 from byheart.models.states import read_states
-from byheart.packs import Library, search
+from byheart.packs import PackStore
+from byheart.packs.search.ranking import search
 from byheart.pages import LAYOUT_VERSION
 from byheart.pages.selector import read_selectors
-from byheart.runtime.routing import Classifier
 from byheart.settings import load_settings
 from byheart.store import segments
 from tests.cli.conftest import run  # noqa: F401
@@ -70,7 +71,7 @@ def test_what_was_stored_is_shown_as_it_was(report, expected, command):
 
 def test_a_pack_and_its_archive_keep_their_text_index_and_vectors(report, home):
     report("packs", "import", "manual.zip", "--name", "copy")
-    stored, imported = map(Library(home).open, ("manual", "copy"))
+    stored, imported = map(PackStore(home).open, ("manual", "copy"))
     lamp, triples = stored.documents()
     assert lamp.text == Path("lamp.md").read_text("utf-8").rstrip()
     assert (triples.text, triples.source_lines) == ("The ferry leaves at noon.", ((2, 3),))
@@ -83,13 +84,13 @@ def test_a_pack_and_its_archive_keep_their_text_index_and_vectors(report, home):
 
 
 def test_a_pack_keeps_its_files_when_added_to_and_asks_for_its_paths(run, report, home):  # noqa: F811
-    documents = list(Library(home).open("manual").documents())
+    documents = list(PackStore(home).open("manual").documents())
     refresh = run("read", "manual")
     assert refresh.status == 1 and "knows no paths" in refresh.err
     Path("new.md").write_text("The wick is trimmed on Sundays.")
     assert report("read", "manual", "new.md")["kept"] == ["lamp.md", "triples.json"]
     assert report("read", "manual", "lamp.md")["files"] == ["lamp.md", "triples.json", "new.md"]
-    pack = Library(home).open("manual")
+    pack = PackStore(home).open("manual")
     assert list(pack.documents())[:2] == documents and search([pack], "xylophone", words_only=True)
     Path("lamp.md").write_text("The lamp is gone.")
     assert report("read", "manual")["changed"] == ["lamp.md"]

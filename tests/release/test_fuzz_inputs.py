@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from byheart.compare import report
-from byheart.compare.questions import read_questions
-from byheart.compare.results import Run
-from byheart.compare.tables import Table
+from byheart.chat.reasoning import MARKERS, Thoughts
+from byheart.chat.tool_formats import GENERIC, NATIVE
+from byheart.chat.tool_parser import Calls
 from byheart.engines import ternary
 from byheart.engines.base import Step
-from byheart.engines.llamacpp.state import Layout
+from byheart.engines.llamacpp.paged_gpu.state import Layout
+from byheart.jobs.compare import report
+from byheart.jobs.compare.results import Run
+from byheart.jobs.compare.suites.questions import read_questions
+from byheart.jobs.compare.tables import Table
 from byheart.models.adapters import check_fit
 from byheart.models.header import read_header, read_model
 from byheart.models.safetensors import FLOATS, read_tensors
-from byheart.packs.triples import read_triples
+from byheart.packs.parsing.triples import read_triples
 from byheart.pages import PageFormat
-from byheart.runtime.call_formats import GENERIC, NATIVE
-from byheart.runtime.calls import Calls
-from byheart.runtime.request import Tool
-from byheart.runtime.thoughts import MARKERS, Thoughts
+from byheart.protocol import Tool
 from byheart.settings import load_settings
 from tests.release import mutations as damage
 from tests.release.fuzzing import SEEDS, fuzzed, seed, written

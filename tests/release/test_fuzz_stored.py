@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from byheart.app.host import Host
+from byheart.app.memories.transfer import import_memory
+from byheart.app.router import Classifier
 from byheart.errors import ByheartError
-from byheart.learning.material import Material
+from byheart.jobs.learning.material.dataset import Material
 from byheart.memories.memory import decode as decode_memory
-from byheart.packs import PackFile, open_archive, search
-from byheart.pages import PageFormat, Sheet
+from byheart.packs import PackFile, open_archive
+from byheart.packs.search.ranking import search
+from byheart.pages import KVBlock, PageFormat
 from byheart.pages.selector import read_selectors
-from byheart.runtime.host import Host
-from byheart.runtime.memory_exchange import import_memory
-from byheart.runtime.routing import Classifier
 from byheart.settings import load_settings
 from byheart.store import Chats, DamagedError, segments
 from tests.release import mutations as damage
@@ -39,8 +40,8 @@ def test_segment(random):
     with suppress(DamagedError):
         found = segments.read(written(damage.of_bytes(random, data, 24) if random.random() < 0.1 else data))
         assert segments.decode(np.frombuffer(b"".join(segments.encode(found)), np.uint8)).links == found.links
-        with suppress(ValueError):  # as runtime/sheets.py expects
-            assert all(Sheet(SHAPE, blob).decode().shape[1:3] == SHAPE[:2] for blob in found.blobs)
+        with suppress(ValueError):  # as kvcache/blocks.py expects
+            assert all(KVBlock(SHAPE, blob).decode().shape[1:3] == SHAPE[:2] for blob in found.blobs)
 
 
 @fuzzed(80)

@@ -13,9 +13,9 @@ import typer
 
 import byheart
 from byheart import api, cli
+from byheart.app.host import Options
 from byheart.pages.formats import NAMED
-from byheart.runtime.answer import Source, Timings, Usage
-from byheart.runtime.host import Options
+from byheart.protocol import Source, Timings, Usage
 from byheart.server.app import ROUTES, make_app
 from byheart.settings import Role, Settings
 from tests import tiny

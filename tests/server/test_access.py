@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from byheart.packs import Document, Library
-from byheart.server.answering import public_trace
+from byheart.packs import Document, PackStore
 from byheart.server.app import ROUTES
+from byheart.server.streaming import public_trace
 from tests import tiny
 from tests.server.serving import Server, bearer, cached, prose
 
@@ -17,7 +17,7 @@ FLAGS = ["--allow-host", "host.docker.internal", "--allow-origin", "http://local
 @pytest.fixture(scope="module")
 def keyed(new_home, tiny_path):
     home = new_home()
-    Library(home).save("handbook", [Document.from_text("handbook.md", prose("Handbook"))])
+    PackStore(home).save("handbook", [Document.from_text("handbook.md", prose("Handbook"))])
     with Server(home, tiny_path, *FLAGS, env={"BYHEART_API_KEY": "ann, bob,cy"}) as running:
         yield running
 

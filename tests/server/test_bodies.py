@@ -5,8 +5,8 @@ import pytest
 from pydantic import ValidationError
 
 from byheart.server import json_input
-from byheart.server.faults import Fault
-from byheart.server.openai_chat import Chat
+from byheart.server.errors import Fault
+from byheart.server.openai.chat import Chat
 from tests.server.serving import CITY
 from tests.server.test_responses import CODEX
 

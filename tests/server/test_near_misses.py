@@ -7,11 +7,14 @@ import pytest
 from anthropic.resources import beta, messages
 from openai.resources import chat, completions, responses
 
-from byheart.runtime.roles import Roles
-from byheart.server import anthropic_input, openai_chat, openai_completions, responses_input
-from byheart.server import ollama as ollama_api
-from byheart.server.faults import Fault
+from byheart.app.roles import Roles
+from byheart.server.anthropic import protocol
+from byheart.server.errors import Fault
 from byheart.server.names import Names, UnknownModel
+from byheart.server.ollama import routes as ollama_api
+from byheart.server.openai import chat as openai_chat
+from byheart.server.openai import completions as openai_completions
+from byheart.server.openai import responses_protocol
 from byheart.settings import load_settings
 from tests.server.test_bodies import CHAT, GOOD, HELLO
 
@@ -58,7 +61,7 @@ def test_no_field_of_a_real_client_is_a_near_miss():
     names = {name for method in methods for name in inspect.signature(method).parameters}
     names |= {*ollama.Options.model_fields, *OF_OTHER_SERVERS.split()}
     assert {"prompt_cache_key", "context_management", "num_ctx"} <= names
-    shapes = [openai_chat.Chat, openai_completions.Completion, responses_input.Ask, anthropic_input.Ask]
+    shapes = [openai_chat.Chat, openai_completions.Completion, responses_protocol.Ask, protocol.Ask]
     for shape in [*shapes, ollama_api.Chat, ollama_api.Generate, ollama_api.Options]:
         unknown = names - {field.alias or name for name, field in shape.model_fields.items()}
         assert {name: meant for name in unknown if (meant := shape.model_construct().meant(name))} == {}

@@ -7,11 +7,12 @@ import httpx2
 import ollama
 import openai
 
-from byheart.runtime.answer import Answer, Progress, Reasoning, Text, Timings, ToolCall, Usage
-from byheart.server import anthropic_input, openai_chat, responses_input
-from byheart.server import ollama as ollama_api
-from byheart.server.anthropic import MessageWriter
-from byheart.server.responses import ResponseWriter
+from byheart.protocol import Answer, Progress, Reasoning, Text, Timings, ToolCall, Usage
+from byheart.server.anthropic import protocol
+from byheart.server.anthropic.routes import MessageWriter
+from byheart.server.ollama import routes as ollama_api
+from byheart.server.openai import chat, responses_protocol
+from byheart.server.openai.responses import ResponseWriter
 
 HELLO = [{"role": "user", "content": "Hello"}]
 CALLS = [ToolCall(0, "weather", '{"city": "Oslo"}'), ToolCall(1, "patch", '{"input": "a\\nb"}')]
@@ -33,7 +34,7 @@ def replaying(sdk, writer):
 
 
 def test_chat_gives_each_call_its_own_index_and_id():
-    writer = openai_chat.ChatWriter(openai_chat.Chat(messages=HELLO, stream=True))
+    writer = chat.ChatWriter(chat.Chat(messages=HELLO, stream=True))
     with replaying(openai.OpenAI, writer).chat.completions.stream(model="m", messages=HELLO) as stream:
         message = stream.get_final_completion().choices[0].message
     assert (message.reasoning_content, message.content) == ("Hm", ANSWER.text)
@@ -45,7 +46,7 @@ def test_chat_gives_each_call_its_own_index_and_id():
 
 def test_responses_gives_a_custom_tool_its_text():
     tools = [{"type": "function", "name": "weather"}, {"type": "custom", "name": "patch"}]
-    writer = ResponseWriter(responses_input.Ask(input="Hello", tools=tools, stream=True))
+    writer = ResponseWriter(responses_protocol.Ask(input="Hello", tools=tools, stream=True))
     with replaying(openai.OpenAI, writer).responses.stream(model="m", input="Hello") as stream:
         items = [event for event in stream if event.type.startswith("response.output_item")]
         thought, message, call, custom = stream.get_final_response().output
@@ -57,7 +58,7 @@ def test_responses_gives_a_custom_tool_its_text():
 
 
 def test_anthropic_corrects_the_counts_that_it_began_with():
-    writer = MessageWriter(anthropic_input.Ask(messages=HELLO, max_tokens=9, stream=True))
+    writer = MessageWriter(protocol.Ask(messages=HELLO, max_tokens=9, stream=True))
     with replaying(anthropic.Anthropic, writer).messages.stream(model="m", messages=HELLO, max_tokens=9) as stream:
         message = stream.get_final_message()
     thought, text, *uses = message.content

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from byheart.runtime.shelf import chain
+from byheart.kvcache.session import chain
 from byheart.store import Origin, Segment, Tags
 
 

@@ -9,26 +9,12 @@ from typing import Annotated
 import typer
 
 from byheart import __version__
-from byheart.cli import (
-    asking,
-    calibrate,
-    chat,
-    compare,
-    doctor,
-    learn,
-    memories,
-    models,
-    packs,
-    reading,
-    roles,
-    serve,
-    store,
-)
+from byheart.cli import ask, calibrate, chat, compare, doctor, learn, memories, models, packs, read, roles, serve, store
 from byheart.errors import ByheartError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command()(asking.ask)
-app.command()(reading.read)
+app.command()(ask.ask)
+app.command()(read.read)
 app.command()(learn.learn)
 app.command()(chat.chat)
 app.command()(packs.search)

@@ -23,7 +23,7 @@ def calibrate(
     as_json: options.Json = False,
 ) -> None:
     """Make a model's page selector, for --pages quality and small, and show what it gains."""
-    from byheart import calibration
+    from byheart.jobs import calibration
     from byheart.packs import read_paths
     from byheart.settings import load_settings
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.asking import follow, remembering
+from byheart.cli.ask import follow, remembering
 from byheart.cli.home import open_home, open_host
 from byheart.cli.output import print_json, print_table, say, tell, tell_skipped
 from byheart.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
-    from byheart.runtime.host import Host, Options
-    from byheart.runtime.open_chat import OpenChat
+    from byheart.app.host import Host, Options
+    from byheart.app.open_chat import OpenChat
     from byheart.store import Chat, Chats
 
 app = typer.Typer(help="Saved chats.")
@@ -49,11 +49,11 @@ def chat(
     as_json: Annotated[bool, typer.Option("--json", help="Print each answer as one line of JSON.")] = False,
 ) -> None:
     """Talk with a model, one line a turn. Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat."""
+    from byheart.app.open_chat import OpenChat
+    from byheart.app.packs.manager import open_packs
+    from byheart.app.roles import AUTO
     from byheart.models import parse_name
-    from byheart.packs.folders import read_by_path
-    from byheart.runtime.open_chat import OpenChat
-    from byheart.runtime.packing import open_packs
-    from byheart.runtime.roles import AUTO
+    from byheart.packs.parsing.folders import read_by_path
 
     opened = OpenChat(_chats(), resume)
     talk = opened.chat
@@ -95,8 +95,8 @@ def chat(
 
 def _converse(host: "Host", opened: "OpenChat", asked: "Options", as_json: bool) -> tuple[list[str], bool]:
     """Take turns until the input ends. Returns what was said, and whether that is saved."""
-    from byheart.runtime.blocks import chat_tag
-    from byheart.runtime.removal import purging
+    from byheart.app.removal import purging
+    from byheart.chat.chunks import chat_tag
 
     talk, saving = opened.chat, host.settings.store
     said: list[str] = []
@@ -193,7 +193,7 @@ def show(name: str, as_json: options.Json = False) -> None:
 @app.command()
 def remove(name: str, as_json: options.Json = False) -> None:
     """Remove a chat and its pages."""
-    from byheart.runtime.open_chat import remove_chat
+    from byheart.app.open_chat import remove_chat
 
     with open_home() as (store, _):
         remove_chat(_chats(), store, name)

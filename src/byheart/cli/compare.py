@@ -15,8 +15,8 @@ from byheart.errors import InputError
 from byheart.files import refuse_existing
 
 if TYPE_CHECKING:
-    from byheart.compare.results import Run
-    from byheart.compare.subject import Suite
+    from byheart.jobs.compare.results import Run
+    from byheart.jobs.compare.subject import Suite
 
 app = typer.Typer(help="Compare models, engines and page settings, with exact attention as the reference.")
 
@@ -58,7 +58,7 @@ def tasks(
     as_json: options.Json = False,
 ) -> None:
     """Passkeys at several depths, arithmetic and instructions, after a long text."""
-    from byheart.compare.tasks import Tasks
+    from byheart.jobs.compare.suites.tasks import Tasks
 
     suite = Tasks(samples, seed, _text(files))
     _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
@@ -81,8 +81,8 @@ def qa(
     as_json: options.Json = False,
 ) -> None:
     """Your questions on long documents, or LongBench's, scored by match and F1."""
-    from byheart.compare.qa import Qa
-    from byheart.compare.questions import SUFFIXES, read_questions
+    from byheart.jobs.compare.suites.qa import Qa
+    from byheart.jobs.compare.suites.questions import SUFFIXES, read_questions
 
     asking = [file for file in files or [] if file.suffix.lower() in SUFFIXES]
     if not asking:
@@ -106,7 +106,7 @@ def fidelity(
     as_json: options.Json = False,
 ) -> None:
     """KL divergence, top-1 agreement and perplexity, against bits a value."""
-    from byheart.compare.fidelity import Fidelity
+    from byheart.jobs.compare.suites.fidelity import Fidelity
 
     suite = Fidelity(samples, seed, _text(files))
     _run(suite, models, pages or _PROFILES, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
@@ -125,7 +125,7 @@ def decisions(
     as_json: options.Json = False,
 ) -> None:
     """KL divergence where the model is torn, behind long prompts with tools, JSON and code."""
-    from byheart.compare.decisions import Decisions
+    from byheart.jobs.compare.suites.decisions import Decisions
 
     suite = Decisions(samples, seed)
     _run(suite, models, pages, lengths, None, threads, out, force, as_json, samples=samples, seed=seed)
@@ -145,7 +145,7 @@ def speed(
     as_json: options.Json = False,
 ) -> None:
     """Reading, first token, decoding and bytes against the context's length."""
-    from byheart.compare.speed import Speed
+    from byheart.jobs.compare.suites.speed import Speed
 
     suite = Speed(samples, seed, _text(files))
     _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
@@ -167,9 +167,9 @@ def prompt(
     as_json: options.Json = False,
 ) -> None:
     """Your prompt on several models, side by side."""
-    from byheart.compare.prompt import Prompt
-    from byheart.compare.subject import about
-    from byheart.runtime.request import Sampling
+    from byheart.jobs.compare.subject import about
+    from byheart.jobs.compare.suites.prompt import Prompt
+    from byheart.protocol import Sampling
 
     if not question.strip():
         raise InputError("The prompt is empty. Give some text.")
@@ -187,8 +187,8 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Show a saved run again, with no model."""
-    from byheart.compare.results import Run
-    from byheart.compare.saving import destinations, save
+    from byheart.jobs.compare.files import destinations, save
+    from byheart.jobs.compare.results import Run
 
     run = Run.load(file)
     targets = _allowed(destinations(out, run.suite, [])[1:], force) if out else []
@@ -228,10 +228,10 @@ def _run(
     as_json: bool,
     **shown: Any,
 ) -> None:
-    from byheart.compare.results import Run
-    from byheart.compare.running import compare
-    from byheart.compare.saving import destinations, save
-    from byheart.compare.subject import Watcher
+    from byheart.jobs.compare.files import destinations, save
+    from byheart.jobs.compare.results import Run
+    from byheart.jobs.compare.runner import compare
+    from byheart.jobs.compare.subject import Watcher
     from byheart.models import DEFAULT_MODEL
     from byheart.settings import load_settings
 
@@ -263,7 +263,7 @@ def _run(
 
 
 def _print(run: "Run", as_json: bool) -> None:
-    from byheart.compare.tables import Table
+    from byheart.jobs.compare.tables import Table
 
     if as_json:
         return say(run.to_json())

@@ -19,7 +19,7 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check the installation, the store and each role. Exits with 1 if something is broken."""
-    from byheart.runtime.doctor import report
+    from byheart.app.doctor import report
     from byheart.settings import load_settings
 
     try:
@@ -79,7 +79,7 @@ def _trace_row(trace: dict[str, Any]) -> list[Any]:
 
 
 def _probe(role: str) -> dict[str, Any]:
-    from byheart.runtime.answer import Answer
+    from byheart.protocol import Answer
 
     try:
         with open_host() as host:

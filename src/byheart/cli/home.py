@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 from byheart.cli.output import tell_loading
 
 if TYPE_CHECKING:
-    from byheart.packs import Library
-    from byheart.runtime.host import Host
+    from byheart.app.host import Host
+    from byheart.packs import PackStore
     from byheart.store import Store
 
 
 @contextmanager
-def open_home() -> Iterator[tuple["Store", "Library"]]:
+def open_home() -> Iterator[tuple["Store", "PackStore"]]:
     """For commands that load no model."""
-    from byheart.packs import Library
+    from byheart.packs import PackStore
     from byheart.settings import load_settings
     from byheart.store import Store
 
     settings = load_settings()
     with closing(Store(settings.home, settings.quota)) as store:
-        yield store, Library(settings.home)
+        yield store, PackStore(settings.home)
 
 
 def open_host(model: str | None = None, no_store: bool = False, together: bool = False, **flags: Any) -> "Host":
     """`model` overrides every role's own. A switch that is off leaves its setting to the variables and the file."""
-    from byheart.runtime.host import Host
+    from byheart.app.host import Host
     from byheart.settings import ALL, load_settings
 
     roles = {ALL: {"model": model}} if model else None

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.asking import paths_and_piped
+from byheart.cli.ask import paths_and_piped
 from byheart.cli.home import open_host
 from byheart.cli.output import Meter, print_json, say, tell, tell_skipped
 
@@ -24,7 +24,7 @@ def learn(
     as_json: options.Json = False,
 ) -> None:
     """Learn documents into a memory, or add them to one, and print the proof. An interrupted run can be resumed."""
-    from byheart.learning import job
+    from byheart.jobs.learning import job
 
     started, seconds = time.monotonic(), None if minutes is None else minutes * 60
     named, texts = paths_and_piped(paths)

@@ -44,7 +44,7 @@ def _brief(value: object) -> object:
 @app.command()
 def remove(names: list[str], as_json: options.Json = False) -> None:
     """Remove memories, with all that was derived from them."""
-    from byheart.runtime.keeping import remove_memory
+    from byheart.app.memories.manager import remove_memory
 
     with open_host() as host:
         for name in names:
@@ -57,7 +57,7 @@ def remove(names: list[str], as_json: options.Json = False) -> None:
 @app.command()
 def reset(name: str, as_json: options.Json = False) -> None:
     """Forget all that a memory has learned. It keeps its name and its model."""
-    from byheart.runtime.keeping import reset_memory
+    from byheart.app.memories.manager import reset_memory
 
     with open_host() as host:
         memory = reset_memory(host, name)
@@ -69,7 +69,7 @@ def reset(name: str, as_json: options.Json = False) -> None:
 @app.command()
 def export(name: str, file: Path, force: options.Force = False, as_json: options.Json = False) -> None:
     """Write a memory to one file. That of a ttt model is a Bit-TTT memory file."""
-    from byheart.runtime.memory_exchange import export_memory
+    from byheart.app.memories.transfer import export_memory
 
     with open_host() as host:
         export_memory(host, name, file, force=force)
@@ -88,7 +88,7 @@ def import_(
     as_json: options.Json = False,
 ) -> None:
     """Add a memory that was made elsewhere, after checking it against its model."""
-    from byheart.runtime.memory_exchange import import_memory
+    from byheart.app.memories.transfer import import_memory
 
     with open_host(model) as host:
         memory = import_memory(host, source, name, replacing=replace)

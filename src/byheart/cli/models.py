@@ -27,7 +27,7 @@ def list_models(as_json: options.Json = False) -> None:
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
     """Describe a model that is on this machine."""
-    from byheart.runtime.model_files import describe
+    from byheart.app.model_files import describe
     from byheart.settings import load_settings
 
     (print_json if as_json else print_fields)({"name": name, **describe(name, load_settings().home)})
@@ -39,7 +39,7 @@ def pull(
 ) -> None:
     """Download and convert a model now, instead of on first use. Prints its path."""
     from byheart import models
-    from byheart.runtime.model_files import fetch
+    from byheart.app.model_files import fetch
     from byheart.settings import load_settings
 
     settings = load_settings(model=name or None)
@@ -50,7 +50,7 @@ def pull(
 @app.command()
 def remove(name: str, as_json: options.Json = False) -> None:
     """Remove a model that byheart converted."""
-    from byheart.runtime import model_files
+    from byheart.app import model_files
     from byheart.settings import load_settings
 
     model_files.remove(name, load_settings().home)

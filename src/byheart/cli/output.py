@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from byheart.packs import Skipped
-    from byheart.runtime.answer import Source
+    from byheart.protocol import Source
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNITS = {"opening": "files", "indexing": "passages", "reading": "tokens", "learning": "tokens"}

@@ -10,11 +10,11 @@ import typer
 from byheart.cli import options
 from byheart.cli.home import open_home, open_host
 from byheart.cli.output import Meter, place, print_fields, print_json, print_table, say, size, tell
-from byheart.cli.reading import summary
+from byheart.cli.read import summary
 from byheart.errors import InputError, StoreError
 
 if TYPE_CHECKING:
-    from byheart.runtime.packing import Estimate
+    from byheart.app.packs.manager import Estimate
 
 app = typer.Typer(help="Named bodies of knowledge.")
 
@@ -26,10 +26,10 @@ def search(
     as_json: options.Json = False,
 ) -> None:
     """Show the passages that match, without loading a language model."""
-    from byheart.packs import search as search_packs
-    from byheart.packs.freshness import outdated_notes
-    from byheart.runtime.answer import Source
-    from byheart.runtime.packing import open_packs
+    from byheart.app.packs.manager import open_packs
+    from byheart.packs.search.ranking import search as search_packs
+    from byheart.packs.updates.freshness import outdated_notes
+    from byheart.protocol import Source
 
     if not query.strip():
         raise InputError("The query is empty. Give some text.")
@@ -49,7 +49,7 @@ def search(
 @app.command("list")
 def list_packs(as_json: options.Json = False) -> None:
     """List the packs."""
-    from byheart.runtime.packing import describe_pack
+    from byheart.app.packs.manager import describe_pack
 
     packs, faults = [], []
     with open_home() as (store, library):
@@ -70,8 +70,8 @@ def list_packs(as_json: options.Json = False) -> None:
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
     """Show a pack's files, and its size for each model that has read it."""
+    from byheart.app.packs.manager import show_pack
     from byheart.packs.documents import shown_name
-    from byheart.runtime.packing import show_pack
 
     with open_home() as (store, library):
         pack = show_pack(store, library.open(name))
@@ -90,7 +90,7 @@ def text(
     as_json: options.Json = False,
 ) -> None:
     """Print the text that a pack has stored."""
-    from byheart.runtime.pack_files import pack_documents, pack_text
+    from byheart.app.packs.files import pack_documents, pack_text
 
     with open_home() as (_, library):
         pack = library.open(name)
@@ -106,7 +106,7 @@ def forget(
     as_json: options.Json = False,
 ) -> None:
     """Remove files from a pack, with all that was derived from them. They stay out on a refresh."""
-    from byheart.runtime.pack_files import forget_files
+    from byheart.app.packs.files import forget_files
 
     with open_home() as (store, library):
         gone = forget_files(store, library, name, files, by_path=True)
@@ -119,7 +119,7 @@ def forget(
 @app.command()
 def remove(names: list[str], as_json: options.Json = False) -> None:
     """Remove packs, with all that was derived from them."""
-    from byheart.runtime.packing import remove_pack
+    from byheart.app.packs.manager import remove_pack
 
     with open_home() as (store, library):
         for name in names:
@@ -142,7 +142,7 @@ def warm(
     as_json: options.Json = False,
 ) -> None:
     """Read packs ahead of their questions. An interrupted run goes on where it stopped."""
-    from byheart.runtime.packing import AUTO
+    from byheart.app.packs.manager import AUTO
 
     def announce(estimate: "Estimate") -> None:
         minutes = f"{estimate.seconds / 60:,.0f} minutes" if estimate.seconds > 100 else f"{estimate.seconds:.0f} s"
@@ -159,7 +159,7 @@ def warm(
         if ray is None or whole:  # one text cannot be spread
             warmed = host.warm(packs, role, meter, announce, whole=whole)
         else:
-            from byheart import cluster
+            from byheart.jobs import cluster
 
             warmed = cluster.warm(host, ray, packs, role, meter, announce)
         for pack in warmed:
@@ -181,7 +181,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a pack to one file, for another machine."""
-    from byheart.runtime.exchange import export_pack
+    from byheart.app.packs.transfer import export_pack
 
     with open_home() as (store, library):
         count = export_pack(store, library.open(name), file, with_segments=segments, force=force)
@@ -202,7 +202,7 @@ def import_(
     as_json: options.Json = False,
 ) -> None:
     """Add packs that were made elsewhere."""
-    from byheart.runtime.exchange import import_packs
+    from byheart.app.packs.transfer import import_packs
 
     with open_home() as (store, library), Meter() as meter:
         counts, faults = import_packs(

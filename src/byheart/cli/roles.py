@@ -12,8 +12,8 @@ from byheart.cli.output import print_fields, print_json, print_table, say, tell
 from byheart.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
-    from byheart.runtime.roles import Roles
-    from byheart.runtime.routing import Example
+    from byheart.app.roles import Roles
+    from byheart.app.router import Example
 
 app = typer.Typer(help="Specialists: a system prompt, model, adapter, packs and settings under one name.")
 
@@ -33,7 +33,7 @@ def list_roles(as_json: options.Json = False) -> None:
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
     """Show a role's settings in force, its files and its state."""
-    from byheart.runtime.doctor import describe_role
+    from byheart.app.doctor import describe_role
 
     with open_host() as host:
         role = host.roles.get(name)
@@ -49,11 +49,11 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train the classifier of --role auto with more examples, and show how well it does."""
-    from byheart.runtime import routing
+    from byheart.app import router
 
     with open_host() as host:
         more = [example for file in files or [] for example in _read_examples(file, host.roles)]
-        counts = routing.train(host.settings.home, list(host.settings.roles.values()), more)
+        counts = router.train(host.settings.home, list(host.settings.roles.values()), more)
     if untrained := [name for name in host.roles.names() if name not in counts]:
         tell(f"These roles have no examples, so the classifier never picks them: {', '.join(untrained)}.")
     if as_json:
@@ -65,7 +65,7 @@ def train(
 @app.command()
 def route(text: str, as_json: options.Json = False) -> None:
     """Show which role --role auto would pick, and the scores."""
-    from byheart.runtime.roles import AUTO
+    from byheart.app.roles import AUTO
 
     with open_host() as host:
         choice = host.roles.choose(AUTO, text, download=True)
@@ -87,7 +87,7 @@ def remove(name: str) -> None:
 
 
 def _read_examples(file: Path, roles: "Roles") -> list["Example"]:
-    from byheart.packs.readers import decode
+    from byheart.packs.parsing.readers import decode
 
     examples = []
     for number, line in enumerate(decode(str(file), file.read_bytes()).split("\n"), 1):

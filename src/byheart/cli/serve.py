@@ -33,8 +33,8 @@ def serve(
     """Serve the OpenAI, Anthropic and Ollama APIs, and a web page."""
     import psutil
 
-    from byheart.server import heap, running
-    from byheart.server.access import Access, host_name
+    from byheart.server import heap, lifecycle
+    from byheart.server.auth import Access, host_name
     from byheart.server.service import Service
     from byheart.settings import load_settings
 
@@ -42,7 +42,7 @@ def serve(
     settings = load_settings(model=model, pages=pages, threads=threads, gpu_layers=gpu_layers)
     variable = os.environ.get("BYHEART_API_KEY")
     keys = api_key or ([key.strip() for key in variable.split(",")] if variable else [])
-    address = running.find_address(host)
+    address = lifecycle.find_address(host)
     exposed = not address.is_loopback
     if exposed and not keys and not allow_no_key:
         raise InputError(f"On {host}, others could use the model and read your packs. Add --api-key or --allow-no-key.")
@@ -50,11 +50,11 @@ def serve(
     origins = [origin.lower().rstrip("/") for origin in allow_origin or []]
     access = Access(keys, hosts, origins, exposed, _bytes("--max-body", max_body))
     memory = _bytes("--budget", budget) if budget else psutil.virtual_memory().total // 2
-    listener = running.bind(address, port)
+    listener = lifecycle.bind(address, port)
     service = Service(settings, budget=memory, queue=queue, progress=tell)
     try:
-        running.prepare(service, load or [], tell)
-        running.run(service, access, listener, tell)
+        lifecycle.prepare(service, load or [], tell)
+        lifecycle.run(service, access, listener, tell)
     finally:
         service.stop()
         service.store.close()

@@ -46,7 +46,7 @@ def prune(
     """Remove the pages of one-off prompts, what crashes left, and whatever exceeds the quota."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
-    from byheart.runtime.removal import remove_leftovers
+    from byheart.app.removal import remove_leftovers
 
     with open_home() as (store, _):
         try:

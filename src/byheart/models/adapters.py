@@ -88,7 +88,7 @@ def _find(name: str, model: Header, home: Path, download: bool) -> Path:
     source = _download(repo, file) if repo else path
     if source.is_file():
         return source
-    from byheart.models.peft import write_adapter
+    from byheart.models.importer.peft import write_adapter
 
     return conversion.make(source, lambda target: write_adapter(source, target, name, model))
 

@@ -136,7 +136,7 @@ def _refuse_suffix(file: str, weights: str) -> None:
 
 def _download(remote: Remote, home: Path, progress: Callable[[str], None]) -> Path:
     from byheart.models import hub, safetensors
-    from byheart.models.architecture import Architecture
+    from byheart.models.importer.architecture import Architecture
 
     repo, weights = remote.repo, remote.weights
     if remote.file:
@@ -153,7 +153,7 @@ def _download(remote: Remote, home: Path, progress: Callable[[str], None]) -> Pa
 
 
 def _import(conversion: Conversion, progress: Callable[[str], None], folder: Path | None = None) -> Path:
-    from byheart.models.importer import write_model
+    from byheart.models.importer.model import write_model
 
     source = folder or Path(conversion.source)
     name = Path(conversion.source).name

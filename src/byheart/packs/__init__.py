@@ -1,15 +1,15 @@
 """Documents, their passages, the search index and the pack library. Nothing here knows a language model."""
 
 from byheart.packs.archive import Archive, export_archive, open_archive
-from byheart.packs.cutting import Passage
+from byheart.packs.chunking import Passage
 from byheart.packs.documents import Document, Skipped
-from byheart.packs.embedding import EMBEDDING_MODEL, count_tokens, embed, embedding_ready
-from byheart.packs.folders import read_paths, triple_library
-from byheart.packs.library import Library
 from byheart.packs.packfile import PackFile
-from byheart.packs.ranking import Hit, choose_packs, search
-from byheart.packs.readers import read_bytes
-from byheart.packs.revising import Changes, Update
+from byheart.packs.parsing.folders import read_paths, triple_library
+from byheart.packs.parsing.readers import read_bytes
+from byheart.packs.search.embedding import EMBEDDING_MODEL, count_tokens, embed, embedding_ready
+from byheart.packs.search.ranking import Hit, choose_packs
+from byheart.packs.store import PackStore
+from byheart.packs.updates.revision import Changes, Update
 
 __all__ = [
     "EMBEDDING_MODEL",
@@ -17,8 +17,8 @@ __all__ = [
     "Changes",
     "Document",
     "Hit",
-    "Library",
     "PackFile",
+    "PackStore",
     "Passage",
     "Skipped",
     "Update",
@@ -30,6 +30,5 @@ __all__ = [
     "open_archive",
     "read_bytes",
     "read_paths",
-    "search",
     "triple_library",
 ]

@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.packs import schema
-from byheart.packs.cutting import Passage, cut
+from byheart.packs.chunking import Passage, cut
 from byheart.packs.documents import Document, check_pack_size, clean, distinct_names
-from byheart.packs.embedding import DIMENSIONS, Vectors, embed
 from byheart.packs.manifest import Manifest
 from byheart.packs.schema import APPLICATION_ID, BLOCK, VERSION, Codes
+from byheart.packs.search.embedding import DIMENSIONS, Vectors, embed
 
 VECTOR_SCALE = 400  # a unit MiniLM vector's parts lie within ±0.32, so this fills a signed byte
 _SMALL_BYTES = 256_000

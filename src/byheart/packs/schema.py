@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from byheart.packs import words
-from byheart.packs.cutting import Passage
+from byheart.packs.chunking import Passage
 from byheart.packs.documents import Document
+from byheart.packs.search import words
 
 VERSION = 2  # version 1 had no manifest, and two of its documents could have one name
 APPLICATION_ID = int.from_bytes(b"BHPK")

@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 
 from byheart.files import private_folder
-from byheart.packs.embedding import DIMENSIONS
 from byheart.packs.schema import Codes
+from byheart.packs.search.embedding import DIMENSIONS
 
 SUFFIX = ".vectors"
 _CHECKSUM_BYTES, _DIGEST_BYTES = 8, 32

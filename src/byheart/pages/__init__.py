@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from byheart._native import Attention, CpuContext, Rope, Sheet, instruction_sets
+from byheart._native import Attention, CpuContext, KVBlock, Rope, instruction_sets
 from byheart.errors import InputError
 from byheart.pages.formats import EXACT, PAGE_TOKENS, PageFormat, Shape
 
@@ -13,10 +13,10 @@ __all__ = [
     "Attention",
     "Context",
     "CpuContext",
+    "KVBlock",
     "PageFormat",
     "Rope",
     "Shape",
-    "Sheet",
     "choose_kernels",
 ]
 
@@ -37,7 +37,7 @@ class Context(Protocol):
     def finite(self) -> bool:
         """Whether every key and value so far fits float16."""
 
-    def attach(self, sheet: Sheet, tokens: int, shift: int, /) -> None:
+    def attach(self, sheet: KVBlock, tokens: int, shift: int, /) -> None:
         """Close, then add a sheet whose first `tokens` now lie `shift` positions after where they were read."""
 
     def close(self) -> None:
@@ -49,7 +49,7 @@ class Context(Protocol):
     def retract(self, tokens: int, /) -> None:
         """Take back the last tokens of the latest decoding step."""
 
-    def sealed(self, slot: int, /) -> Sheet: ...
+    def sealed(self, slot: int, /) -> KVBlock: ...
 
 
 def choose_kernels(name: str | None = None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from byheart._native import Sheet
+from byheart._native import KVBlock
 from byheart.pages.formats import PAGE_TOKENS, Shape
 from byheart.pages.selector import Selector
 
@@ -17,7 +17,7 @@ WIDEST = 8
 _VALUE_NOISE = 0.01  # what 4 bits add to a value, as a share of its square
 
 
-def head_errors(shape: Shape, sheets: Sequence[Sheet], queries: Floats) -> Floats:
+def head_errors(shape: Shape, sheets: Sequence[KVBlock], queries: Floats) -> Floats:
     """How far, squared, 4 bits in the distant pages would move attention's output: [layer][head][keys, values].
 
     `sheets` are exact, and `queries` are those of the last, as [layer][token][query head][channel]. The first sheet,
@@ -30,7 +30,7 @@ def head_errors(shape: Shape, sheets: Sequence[Sheet], queries: Floats) -> Float
     unseen = positions > positions[-PAGE_TOKENS:][:tokens].repeat(group)[:, None]
     errors = np.empty((layers, heads, 2), np.float32)
     for layer in range(layers):
-        parts = [Sheet((1, heads, dim), sheet.bytes().reshape(layers, -1)[layer]).decode()[:, 0] for sheet in sheets]
+        parts = [KVBlock((1, heads, dim), sheet.bytes().reshape(layers, -1)[layer]).decode()[:, 0] for sheet in sheets]
         keys, values = np.concatenate(parts, 2)  # [head][token][channel]
         rows = queries[layer].reshape(tokens, heads, group, dim).swapaxes(0, 1).reshape(heads, -1, dim)
         scores = np.where(unseen, -np.inf, rows @ keys.mT)

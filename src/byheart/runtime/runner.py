@@ -8,35 +8,28 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from byheart import models
+from byheart.chat.chunks import chat_tag
+from byheart.chat.output import Reply
+from byheart.chat.prompt import Part, Prompt, Prompter
+from byheart.chat.retrieval import Check
 from byheart.engines import open_engine
 from byheart.engines.base import Adapter, PagedEngine, SnapshotEngine
+from byheart.kvcache.base import Reader, Scope
+from byheart.kvcache.blocks import AtHand
+from byheart.kvcache.paged import PageReader
+from byheart.kvcache.selectors import resolve_pages
+from byheart.kvcache.session import Shelf, as_imported, chain
+from byheart.kvcache.snapshots import SnapshotReader
+from byheart.kvcache.writer import StoreWriter
 from byheart.pages import LAYOUT_VERSION, PageFormat
-from byheart.runtime.answer import Answer, Progress, Source, Timings, Usage
-from byheart.runtime.attaching import Check
-from byheart.runtime.blocks import chat_tag
-from byheart.runtime.decoding import Decoding
-from byheart.runtime.drafting import Drafter
-from byheart.runtime.page_reader import PageReader
-from byheart.runtime.prompt import Part, Prompt, Prompter
-from byheart.runtime.reader import Reader, Scope
-from byheart.runtime.reply import Reply
-from byheart.runtime.request import Request
-from byheart.runtime.scheduler import Cancelled, Emit, Job, Leave, Listener, Result, Scheduler, Work
-from byheart.runtime.selectors import resolve_pages
-from byheart.runtime.sheets import AtHand
-from byheart.runtime.shelf import Shelf, as_imported, chain
-from byheart.runtime.snapshot_reader import SnapshotReader
-from byheart.runtime.store_writer import StoreWriter
-from byheart.runtime.tracing import (
-    describe_adapter,
-    describe_answer,
-    describe_reuse,
-    keep_answer,
-    keeping_failure,
-    since,
-)
+from byheart.protocol import Answer, Progress, Request, Source, Timings, Usage
+from byheart.runtime.decode import Decoding
+from byheart.runtime.scheduler import Scheduler
+from byheart.runtime.speculative import Drafter
+from byheart.runtime.trace import describe_adapter, describe_answer, describe_reuse, keep_answer, keeping_failure, since
 from byheart.settings import Settings
 from byheart.store import Link, Store
+from byheart.work import Cancelled, Emit, Job, Leave, Listener, Result, Work
 
 NAMESPACES_KEPT = 4
 

@@ -9,32 +9,16 @@ from starlette.requests import Request as Http
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
-from byheart.server import (
-    anthropic,
-    embeddings,
-    ollama,
-    ollama_models,
-    openai_chat,
-    openai_completions,
-    pack_routes,
-    responses,
-    status_routes,
-)
-from byheart.server.access import Access, Gate
-from byheart.server.faults import error_response, wrong
+from byheart.server.anthropic import routes as anthropic
+from byheart.server.auth import Access, Gate
+from byheart.server.errors import error_response, wrong
+from byheart.server.ollama import models as ollama_models
+from byheart.server.ollama import routes as ollama
+from byheart.server.openai import chat, completions, responses
+from byheart.server.routes import embeddings, packs, status
 from byheart.server.service import Service
 
-ROUTES = (
-    openai_chat,
-    openai_completions,
-    responses,
-    anthropic,
-    ollama,
-    ollama_models,
-    embeddings,
-    pack_routes,
-    status_routes,
-)
+ROUTES = (chat, completions, responses, anthropic, ollama, ollama_models, embeddings, packs, status)
 
 
 def make_app(service: Service, access: Access) -> FastAPI:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from byheart.runtime.request import Message, Request, Sampling, Tool
-from byheart.server.faults import Fault, wrong
+from byheart.protocol import Message, Request, Sampling, Tool
+from byheart.server.errors import Fault, wrong
 from byheart.server.json_input import load_json, require_few_values
 from byheart.server.spelling import nearest
 

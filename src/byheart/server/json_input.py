@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from byheart.server.faults import Fault
+from byheart.server.errors import Fault
 
 MOST_VALUES = 300_000  # each is an object in memory, many times the size of its text
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

@@ -2,9 +2,9 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from byheart.runtime.answer import Answer
-from byheart.runtime.pool import Pool
-from byheart.server.faults import Gone
+from byheart.app.pool import Pool
+from byheart.protocol import Answer
+from byheart.server.errors import Gone
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 

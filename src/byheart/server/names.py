@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 from byheart import models
+from byheart.app.roles import AUTO, Choice, Roles
 from byheart.models.names import PRESETS, split_weights
-from byheart.runtime.roles import AUTO, Choice, Roles
-from byheart.server.faults import Fault
+from byheart.server.errors import Fault
 from byheart.server.spelling import nearest
 from byheart.settings import Settings
 

@@ -11,14 +11,14 @@ from anyio import CapacityLimiter, to_thread
 from starlette.requests import HTTPConnection
 
 from byheart import models
+from byheart.app.packs.manager import open_packs
+from byheart.app.pool import AnyRunner, Pool
+from byheart.app.roles import Choice, Roles
 from byheart.errors import BusyError
-from byheart.packs import Library
-from byheart.runtime.packing import open_packs
-from byheart.runtime.pool import AnyRunner, Pool
-from byheart.runtime.request import Request
-from byheart.runtime.roles import Choice, Roles
+from byheart.packs import PackStore
+from byheart.protocol import Request
 from byheart.server.bodies import Call
-from byheart.server.faults import Gone, stopping
+from byheart.server.errors import Gone, stopping
 from byheart.server.metrics import Metrics
 from byheart.server.names import Names, UnknownModel, public_name, split_pack
 from byheart.settings import Settings
@@ -56,7 +56,7 @@ class Service:
         self.names = Names(settings, self.roles)
         self.store = Store(settings.home, settings.quota)
         self.pool = Pool(self.store, budget=budget, download=False, queue_limit=queue, progress=progress)
-        self.shared = Library(settings.home)
+        self.shared = PackStore(settings.home)
         self.caller = functools.cache(functools.partial(Caller, self))
         self.stopping = False
 
@@ -78,7 +78,7 @@ class Caller:
 
     def __init__(self, service: Service, namespace: str) -> None:
         self.service, self.namespace = service, namespace
-        self.library = Library(service.settings.home, namespace) if namespace else service.shared
+        self.library = PackStore(service.settings.home, namespace) if namespace else service.shared
         self.libraries = [self.library, service.shared] if namespace else [self.library]
         self.metrics = Metrics(service.pool, whole=not namespace)
         self.workers = Workers(32, service.queue)

@@ -7,10 +7,10 @@ import llama_cpp
 
 from byheart import models
 from byheart.engines.base import Engine
-from byheart.engines.llamacpp.converting import ConvertingEngine
-from byheart.engines.llamacpp.hooked import HookedEngine, UnservedError, ggml_version
-from byheart.engines.llamacpp.stock import StockEngine
-from byheart.engines.llamacpp.verdict import Verdict, get_verdict, known_verdict
+from byheart.engines.llamacpp.paged_cpu import HookedEngine, UnservedError, ggml_version
+from byheart.engines.llamacpp.paged_gpu.engine import ConvertingEngine
+from byheart.engines.llamacpp.self_check_result import Verdict, get_verdict, known_verdict
+from byheart.engines.llamacpp.snapshot import StockEngine
 from byheart.engines.llamacpp.weights import Weights, has_gpu
 from byheart.errors import ModelError
 from byheart.models.digests import recall

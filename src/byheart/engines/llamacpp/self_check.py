@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from byheart.engines.base import Engine, Logits, Step
-from byheart.engines.llamacpp.hooked import HookedEngine, UnservedError
 from byheart.engines.llamacpp.matmul import should_repack
-from byheart.engines.llamacpp.stock import StockEngine
+from byheart.engines.llamacpp.paged_cpu import HookedEngine, UnservedError
+from byheart.engines.llamacpp.snapshot import StockEngine
 from byheart.engines.llamacpp.weights import ORIGINAL_WINDOW, Weights
 from byheart.errors import ModelError
 from byheart.pages import EXACT, PAGE_TOKENS

@@ -8,7 +8,7 @@ from byheart.engines.base import Adapter
 from byheart.engines.transformers.loading import quietly
 from byheart.errors import ModelError
 from byheart.models.adapters import CONFIG, WEIGHTS
-from byheart.models.peft import refuse_variants
+from byheart.models.importer.peft import refuse_variants
 from byheart.models.safetensors import read_json, read_tensors
 
 

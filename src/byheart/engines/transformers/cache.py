@@ -18,7 +18,7 @@ from byheart.engines.transformers.paging import Pager
 from byheart.engines.transformers.survey import Layout, survey
 from byheart.errors import InputError, ModelError
 from byheart.files import replacing
-from byheart.pages import LAYOUT_VERSION, PageFormat, Sheet
+from byheart.pages import LAYOUT_VERSION, KVBlock, PageFormat
 from byheart.store import DamagedError, Link, Segment, segments
 
 SAMPLES = 64  # of each weight tensor, for a model's fingerprint
@@ -130,7 +130,7 @@ class PageCache(KeylessCache):
     def _attach(self, segment: Segment) -> None:
         for link, blob in zip(segment.links, segment.blobs, strict=True):
             if link.tokens:
-                self._context.attach(Sheet(self._layout.shape, blob), len(link.tokens), 0)
+                self._context.attach(KVBlock(self._layout.shape, blob), len(link.tokens), 0)
                 self._counts.append(len(link.tokens))
             elif not self._layout.states.load(self, blob):
                 raise DamagedError("its recurrent state is of another type")

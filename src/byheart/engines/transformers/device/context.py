@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from byheart.engines.transformers.device.sheets import EXACT_BITS, DeviceSheet, Sealing, upload, zeros
-from byheart.pages import CpuContext, PageFormat, Shape, Sheet, choose_kernels
+from byheart.pages import CpuContext, KVBlock, PageFormat, Shape, choose_kernels
 
 START, TOKENS, SHIFT, ORIGINAL, SEALED = range(5)  # a line of the table: a slot, its first exact page, its sealed pages
 
@@ -77,7 +77,7 @@ class DeviceContext:
         """Waits for the device."""
         return bool(self.fits)
 
-    def attach(self, sheet: Sheet, tokens: int, shift: int, /) -> None:
+    def attach(self, sheet: KVBlock, tokens: int, shift: int, /) -> None:
         CpuContext(self.shape, self.pages.policy(), choose_kernels()).attach(sheet, tokens, shift)  # for its checks
         self.close()
         copy = DeviceSheet.of(sheet, self.shape[2], self.device)
@@ -111,12 +111,12 @@ class DeviceContext:
         if self._sealed_to >= self._whole():
             self._sealed_to, self._sealing = self._whole(), None
 
-    def sealed(self, slot: int, /) -> Sheet:
+    def sealed(self, slot: int, /) -> KVBlock:
         if not 0 <= slot < self._whole():
             raise IndexError("the slot has no sealed sheet")
         return self.span(slot)[0]
 
-    def span(self, index: int, /) -> tuple[Sheet, int, int]:
+    def span(self, index: int, /) -> tuple[KVBlock, int, int]:
         """A copy of a slot's sheet, which is the exact one while it is open, with its tokens and shift."""
         slot = self.held[index]
         self._seal_to(min(index + 1, self._whole()))

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from byheart.pages import CpuContext, PageFormat, Shape, Sheet, choose_kernels
+from byheart.pages import CpuContext, KVBlock, PageFormat, Shape, choose_kernels
 
 EXACT_BITS = 16
 HEADER_BYTES = 32  # which is also what every part of a page is a multiple of
@@ -44,7 +44,7 @@ class DeviceSheet:
     dim: int
 
     @classmethod
-    def of(cls, sheet: Sheet, dim: int, device: torch.device) -> Self:
+    def of(cls, sheet: KVBlock, dim: int, device: torch.device) -> Self:
         return cls(upload(sheet.bytes(), device), sheet.widths().astype(np.int64), sheet.page_tokens, dim)
 
     @classmethod
@@ -60,9 +60,9 @@ class DeviceSheet:
         """With further layers."""
         return replace(self, data=torch.cat([self.data, more.data]), widths=np.concatenate([self.widths, more.widths]))
 
-    def download(self) -> Sheet:
+    def download(self) -> KVBlock:
         layers, heads, _ = self.widths.shape
-        return Sheet((layers, heads, self.dim), self.data.to("cpu", copy=True).numpy())
+        return KVBlock((layers, heads, self.dim), self.data.to("cpu", copy=True).numpy())
 
     @functools.cached_property
     def starts(self) -> NDArray[np.int64]:
@@ -107,25 +107,25 @@ class Sealing:
         is_cuda = self._device.type == "cuda"
         self._data, self._finite = (x.to("cpu", non_blocking=is_cuda, copy=True) for x in (data.view(-1), finite))
         self._copied = torch.cuda.current_stream(self._device).record_event() if is_cuda else None
-        self._encoded: Future[Sheet] | None = None
+        self._encoded: Future[KVBlock] | None = None
 
     def is_ready(self) -> bool:
         """Moves the work on, and never waits."""
         return (not self._copied or self._copied.query()) and self.encoding().done()
 
-    def encoding(self) -> Future[Sheet]:
+    def encoding(self) -> Future[KVBlock]:
         # It is this thread that waits: CUDA calls from another would spoil a graph that is being captured.
         if not self._encoded:
             if self._copied:
                 self._copied.synchronize()
-            exact = Sheet(self._shape, self._data.numpy())
+            exact = KVBlock(self._shape, self._data.numpy())
             self._encoded = _ENCODERS.submit(self._encode, exact, bool(self._finite))
         return self._encoded
 
     def result(self) -> DeviceSheet:
         return DeviceSheet.of(self.encoding().result(), self._shape[2], self._device)
 
-    def _encode(self, exact: Sheet, finite: bool) -> Sheet:
+    def _encode(self, exact: KVBlock, finite: bool) -> KVBlock:
         if not finite:  # it has no codes, and is never stored
             return exact
         self._encoder.seal(exact, self._tokens)

@@ -1,0 +1,1 @@
+"""The front door that the library, the command and the server share."""

@@ -1,0 +1,1 @@
+"""Changing, serving and moving memories."""

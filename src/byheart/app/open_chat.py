@@ -1,0 +1,72 @@
+"""A saved chat that a command has open, and that other commands may add to or remove meanwhile."""
+
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from byheart.app.removal import purging
+from byheart.chat.chunks import chat_tag
+from byheart.errors import NotFoundError
+from byheart.packs import Document
+from byheart.packs.documents import numbered
+from byheart.store import Chat, Chats, Store
+
+_CHOICES = ("model", "role", "system", "packs", "memory")
+
+
+class OpenChat:
+    """`chat` is this command's copy. Only what it has added or changed is ever written."""
+
+    def __init__(self, chats: Chats, name: str | None) -> None:
+        """With no `name` it is a new chat."""
+        name = name or f"{time.strftime('chat-%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+        try:
+            self.chat, self.exists = chats.open(name), True
+        except NotFoundError:
+            self.chat, self.exists = Chat(name), False
+        self._chats, self._known = chats, replace(self.chat)
+        self._unsaved: Mapping[str, Document] = {}
+
+    def attach(self, documents: Mapping[str, Document]) -> None:
+        """Add or update files, by absolute path. They are saved with the next turn, which shows that they fit."""
+        self._unsaved = documents
+        _attach(self.chat, documents)
+
+    def refresh(self) -> None:
+        """Take in what other commands have added. Raises NotFoundError if one has removed the chat."""
+        if self.exists:
+            self._take(self._chats.open(self.chat.name))
+
+    def save(self, turn: Sequence[dict[str, str]]) -> None:
+        """Add a turn to the saved chat. Raises NotFoundError if that has been removed."""
+        with self._chats.changing(self.chat.name, create=not self.exists) as saved:
+            for choice in _CHOICES:
+                if getattr(self.chat, choice) != getattr(self._known, choice):
+                    setattr(saved, choice, getattr(self.chat, choice))
+            _attach(saved, self._unsaved)
+            saved.messages += turn
+        self.exists, self._known, self._unsaved = True, replace(self.chat), {}
+        self._take(saved)
+
+    def _take(self, saved: Chat) -> None:
+        self.chat.messages, self.chat.files, self.chat.paths = saved.messages, saved.files, saved.paths
+        _attach(self.chat, self._unsaved)
+
+
+def remove_chat(chats: Chats, store: Store, name: str) -> None:
+    with purging(store, chat_tag(name)):
+        chats.remove(name)
+
+
+def _attach(chat: Chat, documents: Mapping[str, Document]) -> None:
+    """A file never replaces another's text, even one of the same name."""
+    taken = set(chat.paths.values())
+    for path, document in documents.items():
+        if path not in chat.paths:
+            names = chain([document.file], numbered(document.file))
+            free = (name for name in names if name not in taken and chat.files.get(name) in (None, document.text))
+            chat.paths[path] = next(free)
+            taken.add(chat.paths[path])
+        chat.files[chat.paths[path]] = document.text

@@ -1,0 +1,1 @@
+"""Making, changing, prefilling and moving packs."""

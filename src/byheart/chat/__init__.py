@@ -1,0 +1,1 @@
+"""Between messages and tokens: prompts, retrieval, sampling, and the parsing of what a model writes."""

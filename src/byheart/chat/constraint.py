@@ -1,0 +1,126 @@
+"""Keeps a reply to its schema and its tools, by masking logits. Only requests that have either import this."""
+
+import threading
+import weakref
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+
+from byheart.chat.chat_format import Dialect, Opening
+from byheart.chat.grammar import Grammars, bare, one_line
+from byheart.engines.base import Logits
+from byheart.errors import InputError
+from byheart.protocol import Request
+
+REMEMBERED_GRAMMARS = 16
+
+
+class Constraint:
+    """A token is allowed if any grammar that has accepted all the earlier ones accepts it."""
+
+    def __init__(self, request: Request, opening: Opening, notes: list[str]) -> None:
+        with _making:
+            if not (compiler := _compilers.get(opening.dialect)):
+                compiler = _compilers[opening.dialect] = _Compiler(opening.dialect)
+        self._matchers, vocabulary = compiler.matchers(request, opening, notes), compiler.vocabulary
+        if request.answer_schema is not None and opening.prefill:
+            self._matchers = self._matchers[:1]
+            if not self._matchers[0].consume_tokens(vocabulary.greedy_tokenize(opening.prefill)):
+                raise InputError(
+                    "The assistant's last message is not the start of an answer in the schema. "
+                    'Begin it as {"name": "value", ...} on one line, or leave it out.'
+                )
+
+    @property
+    def complete(self) -> bool:
+        """Whether nothing more can follow."""
+        return all(matcher.is_stopped() for matcher in self._matchers)
+
+    def mask(self, logits: Logits) -> Logits:
+        masks = [np.frombuffer(matcher.compute_bitmask(), np.uint8) for matcher in self._matchers]
+        for matcher in self._matchers:
+            _check(matcher)
+        allowed = np.unpackbits(np.bitwise_or.reduce(masks), count=len(logits), bitorder="little")
+        return np.where(allowed, logits, np.float32(-np.inf))
+
+    def accept(self, token: int) -> None:
+        accepting = [matcher for matcher in self._matchers if matcher.consume_token(token)]
+        if not accepting:
+            _check(self._matchers[0])
+        self._matchers = accepting
+
+
+class _Compiler:
+    """One model's. An agent sends the same tools with every request, and compiling them takes longer than a token."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        endings = sorted(dialect.template.tokenizer.endings) or None
+        self.vocabulary = LLTokenizer(TokenizerWrapper(_Pieces(dialect)), eos_token=endings)
+        self._remembered: dict[str, tuple[list[LLMatcher], list[str]]] = {}
+        self._lock = threading.Lock()
+
+    def matchers(self, request: Request, opening: Opening, notes: list[str]) -> list[LLMatcher]:
+        asked = (request.schema, request.tools, request.tool_choice, request.parallel_tools, request.reasoning)
+        # Namespaces are kept apart, or timing would tell of others' tools.
+        key = repr((request.namespace, asked, opening.form, opening.thinking, bool(opening.prefill)))
+        compiled = self._remembered.get(key) or self._compile(request, opening)
+        with self._lock:
+            self._remembered.pop(key, None)
+            self._remembered[key] = compiled
+            if len(self._remembered) > REMEMBERED_GRAMMARS:
+                del self._remembered[next(iter(self._remembered))]
+            notes += compiled[1]
+            return [matcher.deep_copy() for matcher in compiled[0]]
+
+    def _compile(self, request: Request, opening: Opening) -> tuple[list[LLMatcher], list[str]]:
+        notes: list[str] = []
+        matchers = [self._matcher(grammar) for grammar in _grammars(request, opening, notes)]
+        if request.answer_schema is not None:  # one that refers only to itself fails at the value's first character
+            self._matcher(bare(request.answer_schema))
+        return matchers, notes
+
+    def _matcher(self, grammar: str) -> LLMatcher:
+        matcher = LLMatcher(self.vocabulary, grammar, log_level=0)
+        matcher.compute_bitmask()
+        _check(matcher)
+        return matcher
+
+
+def _grammars(request: Request, opening: Opening, notes: list[str]) -> list[str]:
+    """The schema's comes first. In one grammar, the lexer could not tell a bare call from a JSON answer."""
+    dialect, schema = opening.dialect, request.answer_schema
+    may_think = dialect.thinks and request.reasoning is not False and not opening.prefill
+    grammars = Grammars(dialect.markers, thinking=opening.thinking, may_think=may_think, notes=notes)
+    answers = [] if schema is None else [grammars.json(schema)]
+    if tools := request.callable_tools:
+        text = schema is None and request.tool_choice == "auto"
+        parallel = request.parallel_tools and isinstance(request.tool_choice, str)
+        return [*answers, grammars.calls(opening.form, tools, parallel=parallel, text=text)]
+    return answers or [grammars.text(opening.form, request.tools)]
+
+
+def _check(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        raise InputError(f"The schema or the tools cannot be followed: {one_line(matcher.get_error())}. Simplify them.")
+
+
+class _Pieces:
+    """A tokenizer as llguidance takes it."""
+
+    bos_token_id = None
+
+    def __init__(self, dialect: Dialect) -> None:
+        tokenizer = dialect.template.tokenizer
+        pieces = [b"" if token in tokenizer.endings else dialect.piece(token) for token in range(tokenizer.size)]
+        self.special_token_ids = [token for token, piece in enumerate(pieces) if not piece]
+        self.tokens = [piece or b"<%d>" % token for token, piece in enumerate(pieces)]
+        self.eos_token_id = min(tokenizer.endings, default=0)
+        self._bytes = {piece[0]: token for token, piece in enumerate(pieces) if len(piece) == 1}
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Nothing is forced, so the way in which text is split does not matter."""
+        return [self._bytes[byte] for byte in text if byte in self._bytes]
+
+
+_compilers: weakref.WeakKeyDictionary[Dialect, _Compiler] = weakref.WeakKeyDictionary()
+_making = threading.Lock()

@@ -1,0 +1,142 @@
+"""From logits to an answer. Text passes through `Thoughts`, then `Calls`, then `Stops`."""
+
+import codecs
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from byheart.chat.prompt import Prompt
+from byheart.chat.reasoning import Thoughts, undecided
+from byheart.chat.sampler import Sampler, log_probabilities
+from byheart.chat.template import Template
+from byheart.chat.tool_parser import Calls
+from byheart.engines.base import Logits
+from byheart.protocol import Event, FinishReason, Logprob, Reasoning, Request, Text, ToolCall
+
+if TYPE_CHECKING:
+    from byheart.chat.constraint import Constraint
+
+
+class Stops:
+    """Passes text through, holding back what may be the start of a stop sequence."""
+
+    def __init__(self, sequences: Sequence[str]) -> None:
+        self._sequences = sequences
+        self._held = ""
+        self.found: str | None = None
+
+    def feed(self, text: str, *, final: bool = False) -> str:
+        text = self._held + text
+        if found := [(at + len(stop), at, stop) for stop in self._sequences if (at := text.find(stop)) >= 0]:
+            _, at, self.found = min(found)
+            self._held = ""
+            return text[:at]
+        cut = len(text) if final else undecided(text, self._sequences)
+        self._held = text[cut:]
+        return text[:cut]
+
+
+class Reply:
+    """Takes the logits for one token after another until it has a `finish_reason`."""
+
+    def __init__(self, template: Template, request: Request, prompt: Prompt, limit: int) -> None:
+        opening, structured = prompt.opening, request.answer_schema is not None
+        self._endings, self._limit, self._notes = template.tokenizer.endings, limit, prompt.notes
+        self._sampler = Sampler(request.sampling, prompt.tokens, template.tokenizer.size)
+        self._constraint = _constraint(request, prompt) if structured or request.tools else None
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        verbatim = request.raw or not template.source or bool(opening.prefill)
+        self._piece = template.tokenizer.piece if verbatim and not self._constraint else opening.dialect.piece
+        markers = None if verbatim else opening.dialect.markers
+        self._thoughts = Thoughts(markers, thinking=opening.thinking, trim=structured and not opening.prefill)
+        # Some templates have no switch, so a model that starts to reason when it should not is made to stop at once.
+        self._closing = template.tokens(f"\n\n{markers.closer}") if markers and request.reasoning is False else []
+        tools = () if structured and opening.prefill else request.callable_tools
+        self._calls = Calls(opening.form, tools, after_text=not structured) if tools else None
+        self._stops = Stops(request.stop)
+        self._may_speak = request.tool_choice in ("auto", "none")
+        self._alternatives = request.logprobs
+        self._characters = 0
+        self._scored: deque[tuple[range, Logprob]] = deque()  # tokens not yet given out, with their characters
+        self.tokens: list[int] = []
+        self.text = self.reasoning = ""
+        self.tool_calls: list[ToolCall] = []
+        self.logprobs: list[Logprob] = []
+        self.finish_reason: FinishReason | None = None
+
+    @property
+    def stop_sequence(self) -> str | None:
+        return self._stops.found
+
+    @property
+    def room(self) -> int:
+        """How many more tokens it may have."""
+        return self._limit - len(self.tokens)
+
+    def take(self, logits: Logits) -> list[Event]:
+        if self._closing and self._thoughts.thinking:
+            token = self._closing.pop(0)
+        else:
+            token = self._sampler.choose(self._constraint.mask(logits) if self._constraint else logits)
+        self.tokens.append(token)
+        if token in self._endings:
+            return self.end("stop")
+        if self._constraint:
+            self._constraint.accept(token)
+        text = self._utf8.decode(piece := self._piece(token))
+        if self._alternatives is not None and piece:
+            logprob, top = log_probabilities(logits, token, self._alternatives)
+            span = range(self._characters, self._characters + max(len(text), 1))
+            self._scored.append((span, Logprob(piece, logprob, [(self._piece(t), value) for t, value in top])))
+        self._characters += len(text)
+        events = self._feed(text)
+        if self._stops.found:
+            self.finish_reason = "stop"
+        elif self._constraint and self._constraint.complete:
+            events += self.end("stop")
+        elif len(self.tokens) >= self._limit:
+            events += self.end("length")
+        return events
+
+    def end(self, reason: FinishReason) -> list[Event]:
+        """Release the text that was held back. Half a character is dropped, and so is half a call."""
+        events = self._feed("", final=True)
+        if self._calls and self._calls.unfinished:
+            self._notes.append("The answer ended inside a tool call, which is left out.")
+        if self._stops.found:
+            reason = "stop"
+        self.finish_reason = "tool_calls" if reason == "stop" and self.tool_calls else reason
+        return events
+
+    def _feed(self, text: str, *, final: bool = False) -> list[Event]:
+        calls: list[ToolCall] = []
+        reasoning, text = self._thoughts.feed(text, final=final)
+        if self._calls:
+            text, calls = self._calls.feed(text, final=final)
+            final = final or self._calls.begun
+        text = self._stops.feed(text if self._may_speak else "", final=final)
+        self.reasoning += reasoning
+        self.text += text
+        events: list[Event] = [Reasoning(reasoning)] if reasoning else []
+        if text:
+            events.append(Text(text, self._release_logprobs()))
+        if not self._stops.found:
+            self.tool_calls += calls
+            events += calls
+        return events
+
+    def _release_logprobs(self) -> list[Logprob]:
+        """Those of the tokens that have a character in the text so far."""
+        start, released = self._thoughts.start, []
+        while self._scored and self._scored[0][0].start < start + len(self.text):
+            span, logprob = self._scored.popleft()
+            if span.stop > start:
+                released.append(logprob)
+        self.logprobs += released
+        return released
+
+
+def _constraint(request: Request, prompt: Prompt) -> "Constraint":
+    from byheart.chat.constraint import Constraint
+
+    return Constraint(request, prompt.opening, prompt.notes)

@@ -1,0 +1,169 @@
+"""Decides what a request's packs put into its prompt, and in which turn."""
+
+import functools
+import itertools
+import re
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from byheart.chat.chunks import Block
+from byheart.packs import Hit, PackFile, choose_packs
+from byheart.packs.search.ranking import search
+from byheart.protocol import Request
+
+TURNS_DROPPED_AT_ONCE = 4  # each drop makes the chat be read again, so it should buy several turns
+# A question that keeps its passages is searched for again with each request, so in a long chat only the latest do.
+LONG_CHAT = 64
+EARLIER_TURNS = 6
+# Each passage that does not hold the answer misleads a small model. So unless a number is asked for, a question
+# gets only those that score nearly as well as the best. docs/benchmarks.md has the measurements.
+MOST_PASSAGES = 3
+CONTENDER = 0.8
+QUOTED_WORDS = 5
+
+Check = Callable[[], None]  # raises if nobody waits for the prompt any more
+_Refs = tuple[weakref.ref[PackFile], ...]  # weak, so that remembering a search keeps no removed pack open
+
+
+@dataclass
+class Attachments:
+    system: list[Block] = field(default_factory=list)
+    turns: dict[int, list[Block]] = field(default_factory=dict)  # by the index of a user's message
+    hits: list[Hit] = field(default_factory=list)  # the last question's passages, best first
+    packs: dict[PackFile, bool] = field(default_factory=dict)  # those that serve it, and whether whole
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for blocks in (self.system, *self.turns.values()) for block in blocks]
+
+
+class Attacher:
+    """Starts from all that the packs offer, and `shrink`s it while the prompt is too long."""
+
+    def __init__(
+        self, request: Request, is_short: Callable[[PackFile], bool], passages: int | None, check: Check
+    ) -> None:
+        self._request, self._is_short, self._check = request, is_short, check
+        self._passages, self._share = (passages, 0.0) if passages else (MOST_PASSAGES, CONTENDER)
+        self._questions = [i for i, message in enumerate(request.messages) if message["role"] == "user"]
+        self._cut: set[PackFile] = set()  # short packs that do not fit in this prompt
+        self._dropped = 0
+        self._notes: dict[object, str] = {}  # the latest about each thing that was given up
+        if len(self._questions) > LONG_CHAT:
+            self._dropped = (len(self._questions) - 1) // TURNS_DROPPED_AT_ONCE * TURNS_DROPPED_AT_ONCE
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes.values())
+
+    def plan(self) -> Attachments:
+        packs = list(dict.fromkeys(self._request.packs))
+        standing = [pack for pack in packs if self._is_whole(pack)]
+        plan = Attachments([Block.of(pack) for pack in standing], packs=dict.fromkeys(standing, True))
+        candidates = tuple(pack for pack in self._request.candidates if pack not in packs)
+        attached, namespace = {block.digest for block in plan.system}, self._request.namespace
+        for index in self._questions[self._dropped :] if len(packs) > len(standing) or candidates else []:
+            self._check()
+            question, earlier = self._turn(index)
+            chosen = _choose(namespace, _refs(candidates), question, earlier)
+            serving = {pack: self._is_whole(pack) for pack in [*packs, *(candidates[number] for number in chosen)]}
+            searched = tuple(pack for pack, whole in serving.items() if not whole)
+            plan.packs = serving
+            plan.hits = _search(namespace, _refs(searched), question, earlier, self._passages, self._share)
+            blocks = [Block.of(pack) for pack, whole in serving.items() if whole and pack not in standing]
+            # The best passage goes last, next to the question.
+            blocks += [Block.of(_pack_of(hit, searched), hit.passage) for hit in reversed(plan.hits)]
+            plan.turns[index] = list({b.digest: b for b in blocks if b.digest not in attached}.values())
+            attached.update(block.digest for block in blocks)
+        if self._dropped and plan.turns:
+            note = f"The chat is long, so the first {self._dropped} questions lost their passages."
+            self._notes.setdefault("turns", note)
+        return plan
+
+    def shrink(self, plan: Attachments, excess: int, tokens: Callable[[Attachments], int]) -> Attachments | None:
+        """A plan that takes `excess` fewer `tokens`, or else the smallest. None if `plan` is the smallest."""
+        most, smaller = tokens(plan) - excess, None
+        while self._give_up(plan):
+            plan = smaller = self.plan()
+            if tokens(plan) <= most:
+                break
+        return smaller
+
+    def _give_up(self, plan: Attachments) -> bool:
+        """Give up the least that will shorten the next plan. False if there is nothing left to give up."""
+        last = len(self._questions) - 1
+        if any(blocks for index, blocks in plan.turns.items() if index != self._questions[last]):
+            self._dropped = min(self._dropped + TURNS_DROPPED_AT_ONCE, last)
+            self._notes["turns"] = f"The window is full, so the first {self._dropped} questions lost their passages."
+            return True
+        whole = [pack for pack, whole in plan.packs.items() if whole and pack.name]
+        if whole and not self._request.whole:
+            largest = max(whole, key=lambda pack: pack.characters)
+            self._cut.add(largest)
+            self._notes[largest] = f"The pack {largest.name!r} does not fit beside the rest, so its passages are used."
+            return True
+        if len(plan.hits) > 1:
+            self._passages = len(plan.hits) - 1
+            self._notes["hits"] = f"The window is full, so the passages are cut to the best {self._passages}."
+            return True
+        return False
+
+    def sources(self, plan: Attachments, answer: str) -> list[Hit]:
+        """Where an answer came from. A whole pack is searched by meaning last, since that loads a model."""
+        whole = [pack for pack, whole in plan.packs.items() if whole]
+        if not whole or not self._questions:
+            return plan.hits
+        question, earlier = self._turn(self._questions[-1])
+        find = functools.partial(search, query=question, limit=self._passages, earlier=earlier)
+        hits = (
+            find(whole, words_only=True)
+            or _quoted(whole, answer, self._passages)
+            or find([pack.with_vectors() for pack in whole])
+        )
+        return sorted(hits + plan.hits, key=lambda hit: -hit.score)
+
+    def _is_whole(self, pack: PackFile) -> bool:
+        return self._request.whole or not pack.name or (pack not in self._cut and self._is_short(pack))
+
+    def _turn(self, index: int) -> tuple[str, tuple[str, ...]]:
+        messages = self._request.messages
+        before = (messages[at] for at in reversed(range(index)))
+        said = (message["content"] for message in before if message["role"] in ("user", "assistant"))
+        return messages[index]["content"], tuple(itertools.islice(said, EARLIER_TURNS))[::-1]
+
+
+def _quoted(packs: Sequence[PackFile], answer: str, limit: int) -> list[Hit]:
+    """The passages that an answer repeats some words of, in their order."""
+
+    def runs(text: str) -> set[tuple[str, ...]]:
+        words = re.findall(r"\w+", text.casefold())
+        return set(zip(*(words[start:] for start in range(QUOTED_WORDS)), strict=False))
+
+    said = runs(answer)
+    return (
+        [hit for hit in search(packs, answer, limit, words_only=True) if said & runs(hit.passage.text)] if said else []
+    )
+
+
+def _pack_of(hit: Hit, packs: Sequence[PackFile]) -> PackFile:
+    return next(pack for pack in packs if (pack.namespace, pack.name) == (hit.namespace, hit.pack))
+
+
+def _refs(packs: Sequence[PackFile]) -> _Refs:
+    return tuple(map(weakref.ref, packs))
+
+
+# A chat's earlier turns are looked up again with each request, so their results are remembered: for each
+# namespace apart, or the time that a request took would tell what another had asked.
+@functools.lru_cache(256)
+def _search(
+    namespace: str, refs: _Refs, question: str, earlier: tuple[str, ...], limit: int, share: float
+) -> list[Hit]:
+    return search([pack for ref in refs if (pack := ref())], question, limit, earlier=earlier, share=share)
+
+
+@functools.lru_cache(256)
+def _choose(namespace: str, refs: _Refs, question: str, earlier: tuple[str, ...]) -> list[int]:
+    packs = [pack for ref in refs if (pack := ref())]
+    return [packs.index(pack) for pack in choose_packs(packs, question, earlier=earlier)]

@@ -1,0 +1,76 @@
+"""Choosing the next token."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from byheart.engines.base import Logits
+from byheart.errors import InputError, ModelError
+from byheart.protocol import Sampling
+
+COLDEST = 1e-6  # dividing by a lower temperature could overflow, and would only pick the likeliest token
+# The logarithm of a chance, against the likeliest token's, below which a token is not drawn. Most of a vocabulary
+# is that unlikely, and all of it together has about one chance in 100,000 at most.
+NEGLIGIBLE = -23.0
+
+
+class Sampler:
+    def __init__(self, sampling: Sampling, prompt: Sequence[int], vocabulary: int) -> None:
+        if unknown := [token for token in sampling.logit_bias if not 0 <= token < vocabulary]:
+            raise InputError(f"logit_bias names the token {unknown[0]}. Use tokens from 0 to {vocabulary - 1}.")
+        self._sampling = sampling
+        self._history = list(prompt)
+        self._counts: Counter[int] = Counter()
+        self._random: np.random.Generator | None = None
+
+    def choose(self, logits: Logits) -> int:
+        """Sample a token, and count it as said. Tokens at minus infinity are never chosen."""
+        logits = self._penalised(logits)
+        token = int(logits.argmax())
+        if not np.isfinite(logits[token]):
+            raise ModelError("The model's output is not a number. Its weights or its adapter may be damaged.")
+        if self._sampling.temperature > COLDEST:
+            temperature = self._sampling.temperature
+            candidates = np.flatnonzero(logits >= logits[token] + temperature * NEGLIGIBLE)
+            weights = np.exp((logits[candidates] - logits[token]).astype(np.float64) / temperature)
+            token = int(candidates[self._draw(weights)])
+        self._history.append(token)
+        self._counts[token] += 1
+        return token
+
+    def _penalised(self, logits: Logits) -> Logits:
+        s = self._sampling
+        if s.repeat_penalty == 1 and not (s.presence_penalty or s.frequency_penalty or s.logit_bias):
+            return logits
+        logits = logits.copy()
+        if s.repeat_penalty != 1 and s.repeat_window:
+            recent = np.unique(self._history if s.repeat_window < 0 else self._history[-s.repeat_window :])
+            logits[recent] *= np.where(logits[recent] > 0, 1 / s.repeat_penalty, s.repeat_penalty)
+        if self._counts and (s.presence_penalty or s.frequency_penalty):
+            counts = np.array(list(self._counts.values()))
+            logits[list(self._counts)] -= s.presence_penalty + s.frequency_penalty * counts
+        for token, bias in s.logit_bias.items():
+            logits[token] += bias
+        return logits
+
+    def _draw(self, weights: np.ndarray) -> int:
+        """`weights` are probabilities relative to the likeliest token's. top-k, top-p and min-p cut in turn."""
+        s = self._sampling
+        floor = s.min_p
+        if s.top_k or s.top_p < 1:
+            ranked = np.sort(weights)[::-1][: s.top_k or None]
+            totals = ranked.cumsum()
+            floor = max(floor, ranked[min(np.searchsorted(totals, s.top_p * totals[-1]), len(ranked) - 1)])
+        totals = np.where(weights >= floor, weights, 0).cumsum()
+        if self._random is None:  # importing numpy.random takes longer than a token, and greedy answers skip it
+            self._random = np.random.default_rng(None if s.seed is None else s.seed % 2**64)
+        return int(np.searchsorted(totals, self._random.random() * totals[-1], side="right"))
+
+
+def log_probabilities(logits: Logits, token: int, alternatives: int) -> tuple[float, list[tuple[int, float]]]:
+    """That of `token`, and the likeliest tokens with theirs, before any mask, penalty or temperature."""
+    shifted = logits - logits.max()
+    shifted = np.maximum(shifted - np.log(np.exp(shifted).sum(dtype=np.float64)), -9999)  # JSON has no infinity
+    top = np.argpartition(-shifted, alternatives)[:alternatives].tolist() if alternatives else []
+    return float(shifted[token]), sorted(((t, float(shifted[t])) for t in top), key=lambda pair: -pair[1])

@@ -1,0 +1,179 @@
+"""byheart ask"""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from byheart.cli import options
+from byheart.cli.home import open_host
+from byheart.cli.output import Meter, place, print_json, say, tell
+from byheart.errors import InputError
+
+if TYPE_CHECKING:
+    from byheart.app.host import Host, Options
+    from byheart.protocol import Answer
+    from byheart.work import Job
+
+MAX_PIPED_BYTES = 64_000_000
+PATIENCE_SECONDS = 3
+
+
+def ask(
+    question: Annotated[
+        str | None, typer.Argument(help="Piped text is attached, or is the question if none is.")
+    ] = None,
+    files: options.Files = None,
+    packs: options.Packs = None,
+    whole: options.Whole = False,
+    memory: options.MemoryName = None,
+    remember: options.Remember = False,
+    model: options.ModelName = None,
+    role: options.Role = None,
+    system: options.System = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
+    schema: Annotated[
+        str | None, typer.Option(metavar="JSON", help="A JSON Schema for the answer, or its file.")
+    ] = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_p: options.TopP = None,
+    top_k: options.TopK = None,
+    min_p: options.MinP = None,
+    seed: options.Seed = None,
+    stop: options.Stop = None,
+    pages: options.Pages = None,
+    passages: options.Passages = None,
+    together: options.Together = False,
+    threads: options.Threads = None,
+    gpu_layers: options.GpuLayers = None,
+    no_store: options.NoStore = False,
+    as_json: options.Json = False,
+) -> None:
+    """Answer a question, from packs and files if given."""
+    piped = piped_text()
+    if question in (None, "-"):
+        question, piped = piped if raw else piped.strip(), ""
+    asked: Options = {
+        "role": role,
+        "memory": memory,
+        "files": files,
+        "texts": {"stdin": piped} if piped else None,
+        "packs": packs,
+        "whole": whole,
+        "system": system,
+        "raw": raw,
+        "schema": _read_schema(schema) if schema else None,
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_p": top_p,
+        "top_k": top_k,
+        "min_p": min_p,
+        "seed": seed,
+        "stop": stop,
+    }
+    settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
+    with open_host(model, no_store, together, **settings) as host:
+        keep = remembering(host, memory, role) if remember else None
+        answer = follow(host.submit(question or "", asked), streaming=not as_json)
+        if as_json:
+            print_json(answer.to_dict())
+        if keep and answer.finish_reason != "cancelled":
+            keep([question or "", answer.text])
+    if answer.finish_reason == "cancelled":
+        raise typer.Exit(130)
+
+
+def remembering(host: "Host", memory: str | None, role: str | None) -> Callable[[Sequence[str]], None]:
+    """What adds lines to the memory. One that cannot take them is refused now, before anything is asked."""
+    from byheart.jobs.learning.job import learn, prepare_remembering
+
+    name = prepare_remembering(host, memory, role)
+
+    def keep(lines: Sequence[str]) -> None:
+        learned, *_ = learn(host, name, (), {"conversation": "\n".join(lines)})
+        tell(f"Remembered. {name!r} has learned {learned.tokens:,} tokens in all.")
+
+    return keep
+
+
+def follow(job: "Job", *, streaming: bool) -> "Answer":
+    """Wait for an answer, with a progress bar. Ctrl-C ends it early, and keeps what was read."""
+    from byheart.protocol import Answer, Progress, Text
+
+    event = None
+    with Meter() as meter:
+        while not isinstance(event, Answer):
+            try:
+                event = job.next_event()
+                if isinstance(event, Progress):
+                    meter("reading", event.done, event.total)
+                    continue
+                meter.stop()
+                if isinstance(event, Text) and streaming:
+                    say(event.text, end="")
+            except KeyboardInterrupt:
+                if job.cancelled:  # a second Ctrl-C does not wait
+                    raise
+                job.cancel()
+    if streaming:
+        _print_footer(event)
+    return event
+
+
+def _print_footer(answer: "Answer") -> None:
+    say("")
+    if answer.sources:
+        say("\nSources:")
+    for source in answer.sources:
+        say(f"  {place(source)}: {source.excerpt}")
+    for note in answer.trace["notes"]:
+        tell(note)
+    if answer.finish_reason == "length":
+        tell(f"The answer was stopped at {answer.usage.completion_tokens} tokens, by --max-tokens or the window.")
+    if answer.trace["reuse"] == "snapshots":
+        tell(f"Reuse is by snapshots, since {answer.trace['reuse_reason']}.")
+    if sys.stderr.isatty():
+        usage, timings = answer.usage, answer.timings
+        role = f"{answer.trace['role']}: " if answer.trace["role"] else ""
+        tell(
+            f"[{role}{usage.cached_tokens:,} of {usage.prompt_tokens:,} tokens reused, first token in "
+            f"{timings.first_token_ms / 1000:.2f} s, {timings.tokens_per_second:.0f} tokens/s]"
+        )
+
+
+def paths_and_piped(paths: list[Path]) -> tuple[list[Path], dict[str, str]]:
+    """The paths other than -, and the piped text if - is among them."""
+    named = [path for path in paths if str(path) != "-"]
+    return named, {"stdin": text} if named != paths and (text := piped_text()) else {}
+
+
+def piped_text() -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    # A caller may leave a pipe open that it never writes to, and waiting for that would look like a hang.
+    notice = threading.Timer(PATIENCE_SECONDS, tell, ["Waiting for piped input to end. For none, add </dev/null."])
+    notice.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_PIPED_BYTES + 1)
+    finally:
+        notice.cancel()
+    if len(data) > MAX_PIPED_BYTES:
+        raise InputError(f"The piped input is over {MAX_PIPED_BYTES:,} bytes. Make it a pack with `byheart read`.")
+    if not data.strip():
+        return ""
+    from byheart.packs import read_bytes
+
+    return read_bytes("stdin", data).text
+
+
+def _read_schema(given: str) -> Any:
+    import json
+
+    try:
+        return json.loads(given if given.lstrip().startswith("{") else Path(given).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read the schema: {error}. Give a JSON Schema, or a file that holds one.") from None

@@ -1,0 +1,124 @@
+"""byheart read"""
+
+import dataclasses
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from byheart.cli import options
+from byheart.cli.ask import paths_and_piped
+from byheart.cli.home import open_host
+from byheart.cli.output import Meter, print_json, say, size, tell, tell_skipped
+from byheart.errors import InputError, StoreError
+
+if TYPE_CHECKING:
+    from byheart.app.host import Host
+    from byheart.app.packs.manager import Pack
+
+NAMES_SHOWN = 10
+POLL_SECONDS = 1
+POLL_PAUSE = 10  # times as long as a look at the files took, if that is longer
+RETRY_POLLS = 10  # after a fault, which may pass with no change to any file
+
+
+def read(
+    name: str,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Files and folders, or - for piped text. [default: those that the pack has]"),
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop all that is not given now.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing as the files change, until Ctrl-C.")] = False,
+    whole: options.ReadWhole = False,
+    model: options.ModelName = None,
+    role: options.ReadingRole = None,
+    description: Annotated[str, typer.Option(help="What the pack is about, which helps -p auto.")] = "",
+    pages: options.Pages = None,
+    threads: options.Threads = None,
+    gpu_layers: options.GpuLayers = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a pack, add to it, or refresh it. Exits with 1 if a file had to keep its old text."""
+    from byheart.packs import Document, Update
+
+    started = time.monotonic()
+    named, texts = paths_and_piped(paths or [])
+    if paths and not (named or texts):
+        raise InputError("The piped text is empty. Give paths, or pipe in some text.")
+    piped = [Document.from_text(label, text) for label, text in texts.items()]
+    update = Update(named, unnamed=piped, description=description, replace=replace)
+    with open_host(model, pages=pages, threads=threads, gpu_layers=gpu_layers) as host:
+        with Meter() as meter:
+            pack = host.read(name, update, role, meter, whole=whole)
+        _report(pack, time.monotonic() - started, as_json, watch)
+        if not (pack.whole or as_json):
+            cause = "It is past the window, so questions" if whole else "Questions"
+            tell(f"{cause} get its best passages, each read on first use. To read all now: byheart packs warm {name!r}")
+        if watch:
+            _watch(host, pack, role, whole, as_json)
+    if pack.stale:
+        raise typer.Exit(1)
+
+
+def summary(pack: "Pack", seconds: float) -> str:
+    return (
+        f"{pack.name}: {pack.tokens:,} tokens in {len(pack.files):,} file{'s' * (len(pack.files) != 1)}, "
+        f"{pack.read_tokens:,} read now, {size(pack.bytes)} of pages, {seconds:.1f} s."
+    )
+
+
+def _watch(host: "Host", last: "Pack", role: str | None, whole: bool, as_json: bool) -> None:
+    """Refresh whenever a file differs from the last look. It ends with an error if the pack is removed."""
+    from byheart.packs import Update
+    from byheart.packs.updates.freshness import disk_state
+
+    name, seen, fault, polls, pause = last.name, None, "", 0, 0.0
+    if not host.library.open(name).manifest.roots:
+        raise InputError(f"The pack {name!r} knows no paths, so there is nothing to watch. Give it some.")
+    tell(f"Watching the files of {name!r}. Ctrl-C ends it.")
+    while True:
+        time.sleep(max(POLL_SECONDS, pause))
+        started, polls = time.monotonic(), polls + 1
+        try:
+            state = disk_state(host.library.open(name).manifest)
+            pause = POLL_PAUSE * (time.monotonic() - started)
+            unchanged = state == seen and all(state.values())
+            if unchanged and not ((fault or last.stale) and polls >= RETRY_POLLS):
+                continue
+            seen, polls = state, 0
+            with Meter() as meter:
+                pack = host.read(name, Update(), role, meter, whole=whole)
+        except (InputError, StoreError) as error:
+            if str(error) != fault:
+                tell(fault := str(error))
+            continue
+        if pack.added or pack.changed or pack.dropped or pack.skipped != last.skipped:
+            _report(pack, time.monotonic() - started, as_json, watching=True)
+        last, fault = pack, ""
+
+
+def _report(pack: "Pack", seconds: float, as_json: bool, watching: bool) -> None:
+    tell_skipped(pack.skipped)
+    if pack.stale:
+        tell(f"Kept the old text of what cannot be read now: {_some(pack.stale)}")
+    if as_json and watching:
+        return say(json.dumps(dataclasses.asdict(pack)))
+    if as_json:
+        return print_json(dataclasses.asdict(pack))
+    say(summary(pack, seconds))
+    lists = {"Added": pack.added, "Changed": pack.changed, "Dropped": pack.dropped}
+    if not any(lists.values()):
+        say("No file was added, changed or dropped.")
+    for label, files in (lists | {"Kept, though not given": pack.kept}).items():
+        if files:
+            say(f"{label}: {_some(files)}")
+    return None
+
+
+def _some(files: Sequence[str]) -> str:
+    more = len(files) - NAMES_SHOWN
+    return ", ".join(files[:NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

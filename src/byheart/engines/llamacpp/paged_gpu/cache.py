@@ -1,0 +1,91 @@
+"""llama.cpp's own cache, read and written a range of tokens at a time.
+
+Its state calls take whole sequences. So a range passes through a spare sequence, which shares cells with the
+one that attends: moving it between the two copies nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import llama_cpp as llama
+import numpy as np
+
+from byheart.engines.base import Step
+from byheart.engines.llamacpp.decoder import Decoder
+from byheart.engines.llamacpp.paged_cpu import UnservedError
+from byheart.engines.llamacpp.paged_gpu.state import Halves, Layout
+from byheart.engines.llamacpp.slots import HEADER_BYTES, RECURRENT_ONLY, State
+from byheart.engines.llamacpp.weights import logged_error
+from byheart.errors import ModelError
+from byheart.pages import Shape
+
+MAIN, SPARE = 0, 1
+TOKENS_AT_ONCE = 256  # which bounds the memory that a transfer takes
+
+
+class Cache:
+    def __init__(self, decoder: Decoder, shape: Shape, windows: Sequence[int], recurrent: bool) -> None:
+        """`windows` has each layer's sliding window, or 0."""
+        self._decoder, self.recurrent = decoder, recurrent
+        # A state leaves out the tokens that its last one's window hides.
+        self._most = min([TOKENS_AT_ONCE, *filter(None, windows)])
+        self.spoiled = False  # whether some cell has held numbers that are not finite
+        self._blank = decoder.get_state(SPARE, RECURRENT_ONLY)
+        decoder.decode([Step(None, [0], logits=True)], [0])
+        tail = self._blank[8:].tobytes() if recurrent else b""
+        if not (layout := Layout.of(self._state(0, 1), shape, windows, SPARE, tail)):
+            raise UnservedError("llama.cpp keeps more in its cache than keys and values")
+        self._layout = layout
+        self._state_bytes = len(self.save_recurrent()) if recurrent else 0
+
+    def cut(self, position: int) -> None:
+        """Drop the tokens from `position` on. A recurrent state that includes them must have been dropped."""
+        llama.llama_memory_seq_rm(self._decoder.memory, MAIN, position, -1)
+
+    def wipe(self) -> None:
+        """Attention multiplies free cells by zero, which does not rid it of one that has overflowed."""
+        llama.llama_memory_clear(self._decoder.memory, True)
+        self.spoiled = False
+
+    def fetch(self, start: int, end: int) -> Iterator[Halves]:
+        for first in range(start, end, self._most):
+            tokens = min(self._most, end - first)
+            try:
+                halves = self._layout.unpack(self._state(first, first + tokens), first, tokens)
+            except ValueError:
+                raise ModelError("llama.cpp's cache lost some tokens. Turn on the `snapshots` setting.") from None
+            yield halves
+
+    def add(self, halves: Halves, start: int) -> None:
+        """Continue the cache, whose tokens end at `start`."""
+        if not self._decoder.set_state(self._layout.pack(halves, start), SPARE):
+            raise ModelError(f"llama.cpp refused some pages: {logged_error()}. Turn on the `snapshots` setting.")
+        llama.llama_memory_seq_cp(self._decoder.memory, SPARE, MAIN, -1, -1)
+        llama.llama_memory_seq_rm(self._decoder.memory, SPARE, -1, -1)
+
+    def save_recurrent(self) -> State:
+        """Without its header, as the hooked engine stores it."""
+        return self._decoder.get_state(MAIN, RECURRENT_ONLY)[HEADER_BYTES:]
+
+    def drop_recurrent(self, sequence: int = MAIN) -> None:
+        """Empty the recurrent state alone. It would go along with any range, and keep one from being cut."""
+        if self.recurrent:
+            self._decoder.set_state(self._blank, sequence, RECURRENT_ONLY)
+
+    def load_recurrent(self, state: State, length: int, sequence: int = MAIN) -> bool:
+        """`state` is the one after `length` tokens."""
+        header = np.array([1, length - 1, 0], np.int32).view(np.uint8)  # one cell, its position, and no sequences
+        return self._decoder.set_state(np.concatenate([self._blank[:8], header, state]), sequence, RECURRENT_ONLY)
+
+    def accepts(self, state: State) -> bool:
+        sound = len(state) == self._state_bytes and np.isfinite(state.view(np.float32)).all()
+        accepted = bool(sound) and self.load_recurrent(state, 1, SPARE)
+        self.drop_recurrent(SPARE)
+        return accepted
+
+    def _state(self, start: int, end: int) -> State:
+        llama.llama_memory_seq_cp(self._decoder.memory, MAIN, SPARE, start, end)
+        try:
+            self.drop_recurrent(SPARE)
+            return self._decoder.get_state(SPARE)
+        finally:
+            llama.llama_memory_seq_rm(self._decoder.memory, SPARE, -1, -1)

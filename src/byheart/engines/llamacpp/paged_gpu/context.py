@@ -1,0 +1,121 @@
+"""A context whose newest tokens are in llama.cpp's cache alone, until a sheet is wanted."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from byheart.engines.llamacpp.paged_gpu.cache import Cache
+from byheart.engines.llamacpp.paged_gpu.state import Halves
+from byheart.engines.llamacpp.slots import State
+from byheart.pages import CpuContext, KVBlock
+
+
+class Span(NamedTuple):
+    """All that determines what a sheet puts into llama.cpp's cache."""
+
+    digest: bytes
+    start: int
+    tokens: int
+    shift: int
+
+
+class Mirror:
+    def __init__(self, pages: CpuContext, size: int, cache: Cache) -> None:
+        self._pages, self.size, self._cache = pages, size, cache
+        self._unfetched = 0
+        self._retractable = 0
+        self._digests: list[bytes] = []  # of the first sheets, which can no longer change
+        self.current = False  # whether llama.cpp's cache holds its tokens, and so can go on with them
+        self.state: State | None = None  # the recurrent one, unless llama.cpp has a later one
+        self._ran = False  # whether it has
+
+    @property
+    def length(self) -> int:
+        return self._pages.length + self._unfetched
+
+    @length.setter
+    def length(self, position: int) -> None:
+        self.leave()
+        self._pages.length = position
+
+    @property
+    def slots(self) -> int:
+        self._fetch()
+        return self._pages.slots
+
+    @property
+    def finite(self) -> bool:
+        self._fetch()
+        return self._pages.finite
+
+    def attach(self, sheet: KVBlock, tokens: int, shift: int, /) -> None:
+        self.close()
+        self._pages.attach(sheet, tokens, shift)
+
+    def close(self) -> None:
+        self.leave()
+        self._pages.close()
+        self._retractable = 0
+
+    def mark(self, start: int, landmarks: list[int], /) -> None:
+        self._pages.mark(start, landmarks)
+
+    def retract(self, tokens: int, /) -> None:
+        if not 0 <= tokens <= self._retractable:
+            raise ValueError("only tokens of the latest decoding run can be taken back")
+        self._retractable -= tokens
+        if self._unfetched:
+            self._unfetched -= tokens
+        else:
+            self._pages.retract(tokens)
+
+    def sealed(self, slot: int, /) -> KVBlock:
+        self._fetch()
+        return self._pages.sealed(slot)
+
+    def ran(self, tokens: int, *, decoding: bool) -> None:
+        """Note that llama.cpp has added tokens."""
+        self._unfetched += tokens
+        self._retractable = tokens if decoding and not self._cache.recurrent else 0
+        self._ran = True
+
+    def leave(self) -> None:
+        """Take what is in llama.cpp's cache alone, which may then be overwritten."""
+        self._fetch()
+        self.fetch_state()
+        self.current = False
+
+    def fetch_state(self) -> None:
+        if self._ran and self._cache.recurrent:
+            self.state, self._ran = self._cache.save_recurrent(), False
+
+    def open_tokens(self) -> int:
+        """How many the open sheet has."""
+        last = self.slots - 1
+        return self._pages.span(last)[1] if last >= 0 and self._pages.sealed(last) is None else 0
+
+    def spans(self) -> list[tuple[Span, KVBlock]]:
+        """For a step that is about to run, after which nothing that is here can be taken back."""
+        slots = [self._pages.span(slot) for slot in range(self.slots)]
+        digests = self._digests + [
+            xxhash.xxh3_128_digest(sheet.bytes().data) for sheet, _, _ in slots[len(self._digests) :]
+        ]
+        self._digests, self._retractable = digests[:-1], 0
+        spans, start = [], self.length - sum(tokens for _, tokens, _ in slots)
+        for digest, (sheet, tokens, shift) in zip(digests, slots, strict=True):
+            spans.append((Span(digest, start, tokens, shift), sheet))
+            start += tokens
+        return spans
+
+    def _fetch(self) -> None:
+        """The latest decoding run is written by itself, as the only one that can still be taken back."""
+        for halves in self._cache.fetch(self._pages.length, self.length - self._retractable):
+            self._write(halves, decoding=False)
+        if self._unfetched:
+            self._write(np.concatenate([*self._cache.fetch(self._pages.length, self.length)], axis=2), decoding=True)
+
+    def _write(self, halves: Halves, *, decoding: bool) -> None:
+        self._pages.write(halves[0], halves[1], decoding=decoding)
+        self._unfetched -= halves.shape[2]
+        self._cache.spoiled |= not self._pages.finite

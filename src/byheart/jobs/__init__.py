@@ -1,0 +1,1 @@
+"""Long jobs that are built on the runtime."""

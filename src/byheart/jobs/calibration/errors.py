@@ -1,0 +1,82 @@
+"""What each page would cost the answers at each width."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from byheart.jobs.calibration.sample import Probe, Sample
+from byheart.pages import PAGE_TOKENS, KVBlock, PageFormat
+from byheart.pages.selector import WIDTHS
+
+Floats = NDArray[np.float32]
+TRIED = 3  # the width at which a layer is tried alone: far above the engine's own noise, and still a small change
+
+
+def page_costs(sample: Sample, progress: Callable[[str, int, int], None]) -> Floats:
+    """KL divergence added by each: [sheet][layer][head][keys, values][width], from the second sheet on.
+
+    The error of attention's output is computed for every page. What an error does to the logits is measured for
+    every layer, by running the model with that layer alone compressed.
+    """
+    layers = sample.engine.shape[0]
+    sealed = [sample.sealed(PageFormat(width, width)) for width in WIDTHS[:-1]]
+    costs = []
+    for layer in range(layers):
+        exact, *others = (_decode(sample, sheets, layer) for sheets in (sample.sheets, *sealed))
+        errors = [_attention_errors(sample, probe, layer, exact, others) for probe in sample.probes]
+        tried = slice(layer % 2, None, 2)  # half of the probes are enough for one number
+        mixed = [_with_layer(sample, *pair, layer) for pair in zip(sample.sheets, sealed[TRIED - 2], strict=True)]
+        caused = float(np.mean(errors[tried], 0)[..., TRIED - 2].sum())
+        costs.append(
+            np.mean(errors, 0) * np.float32(sample.divergence(mixed, sample.probes[tried]) / max(caused, 1e-30))
+        )
+        progress("measuring", layer + 1, layers)
+    return np.stack(costs, 1)[1:]
+
+
+def _layer_bytes(sample: Sample, sheet: KVBlock) -> NDArray[np.uint8]:
+    return sheet.bytes().reshape(sample.engine.shape[0], -1)  # all its pages have one format
+
+
+def _with_layer(sample: Sample, exact: KVBlock, sealed: KVBlock, layer: int) -> KVBlock:
+    parts = list(_layer_bytes(sample, exact))
+    parts[layer] = _layer_bytes(sample, sealed)[layer]
+    return KVBlock(sample.engine.shape, np.concatenate(parts))
+
+
+def _decode(sample: Sample, sheets: list[KVBlock], layer: int) -> Floats:
+    """[keys, values][head][sheet][token][channel]"""
+    shape = (1, *sample.engine.shape[1:])
+    return np.stack([KVBlock(shape, _layer_bytes(sample, sheet)[layer]).decode()[:, 0] for sheet in sheets], 2)
+
+
+def _attention_errors(sample: Sample, probe: Probe, layer: int, exact: Floats, others: list[Floats]) -> Floats:
+    """How far, squared, each side of each page alone moves a probe's outputs: [sheet][head][side][width]."""
+    _, heads, sheets, _, dim = exact.shape
+    (cap, window), depth, count = sample.variants[layer], probe.depth, len(probe.tokens)
+    own = _decode(sample, [probe.own], layer)
+    errors = np.zeros((sheets, heads, 2, len(WIDTHS)), np.float32)
+    for head, grouped in enumerate(np.split(probe.queries[layer], heads, 1)):
+        queries = grouped.reshape(-1, dim)  # [token * query head][channel]
+
+        def score(keys: Floats, queries: Floats = queries) -> Floats:
+            scores = queries @ keys.swapaxes(1, 2)  # [sheet][row][token]
+            return np.asarray(cap * np.tanh(scores / cap) if cap else scores, np.float32)
+
+        keys, values = np.concatenate([exact[:, head, :depth], own[:, head]], 1)
+        positions = np.arange((depth + 1) * PAGE_TOKENS).reshape(-1, 1, PAGE_TOKENS)
+        ages = depth * PAGE_TOKENS + np.arange(count).repeat(grouped.shape[1])[:, None] - positions
+        mask = np.where((ages < 0) | (ages >= (window or np.inf)), np.float32(-np.inf), np.float32(0))
+        scores = score(keys) + mask
+        mask -= scores.max((0, 2), keepdims=True)
+        weights = np.exp(scores - scores.max((0, 2), keepdims=True))
+        totals = weights.sum((0, 2), keepdims=True)
+        outputs = (weights @ values).sum(0) / totals
+        for width, other in enumerate(others):
+            change = np.exp(np.minimum(score(other[0, head, :depth]) + mask[:depth], 30)) - weights[:depth]
+            more = change.sum(2, keepdims=True)
+            by_keys = (change @ values[:depth] - more * outputs) / np.maximum(totals + more, 1e-3 * totals)
+            by_values = weights[:depth] @ (other[1, head, :depth] - values[:depth]) / totals
+            errors[:depth, head, :, width] = np.square([by_keys, by_values]).sum((2, 3)).T
+    return errors

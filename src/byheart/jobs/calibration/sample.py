@@ -1,0 +1,114 @@
+"""A text read exactly, with runs of tokens that look back at it."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from byheart.chat.prompt import CUE, Prompter
+from byheart.engines.base import MOST_LOGITS, Logits, PagedEngine, Step
+from byheart.pages import EXACT, PAGE_TOKENS, Context, CpuContext, KVBlock, PageFormat
+from byheart.protocol import Request
+
+DEPTHS = 4
+ASKED_WORDS = 4
+QUESTIONS = ("What is said about {}?", "Who or what is behind {}?", "Quote the sentence with {}.", "Explain {}.")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Tokens that follow the text's first `depth` sheets, as the exact pages make the model see them."""
+
+    depth: int
+    tokens: list[int]
+    state: NDArray[np.uint8] | None  # of the recurrent layers at that depth
+    log_probabilities: NDArray[np.float32]  # [token][vocabulary]
+    queries: NDArray[np.float32]  # [layer][token][query head][channel], scaled
+    own: KVBlock  # the tokens' own keys and values
+
+
+class Sample:
+    """At each of several depths, the text goes on, and the model answers questions about what came before."""
+
+    def __init__(
+        self, engine: PagedEngine, prompter: Prompter, text: list[int], progress: Callable[[int, int], None]
+    ) -> None:
+        self.engine, self._prompter = engine, prompter
+        self.sheets: list[KVBlock] = []
+        self.probes: list[Probe] = []
+        self.variants: list[tuple[float, int]] = []  # each layer's soft cap and window
+        self._random = random.Random(0)
+        read = [*prompter.head, *text][: len(text)]
+        pages = [read[start : start + PAGE_TOKENS] for start in range(0, len(read) - PAGE_TOKENS + 1, PAGE_TOKENS)]
+        depths = {(len(pages) - 1) * (i + 1) // DEPTHS for i in range(DEPTHS)}
+        context = engine.new_context(EXACT)
+        for depth, page in enumerate(pages[:-1], 1):
+            engine.run([Step(context, page, False)])
+            self.sheets.append(context.sealed(depth - 1))
+            if depth in depths:
+                state = engine.save_state(context) if engine.recurrent else None
+                asked = [self._exchange(depth, state, self._random.choice(pages[:depth])) for _ in range(2)]
+                self.probes += [self._probe(depth, run, state) for run in (pages[depth], *asked)]
+            progress(depth, len(pages) - 1)
+
+    def sealed(self, pages: PageFormat, numbers: Sequence[NDArray[np.float16]] | None = None) -> list[KVBlock]:
+        """The text's sheets in another format."""
+        context = CpuContext(self.engine.shape, pages.policy(), self.engine.kernels)
+        for both in numbers or (sheet.decode().astype(np.float16) for sheet in self.sheets):
+            context.write(*both.swapaxes(2, 3))
+        return [context.sealed(slot) for slot in range(context.slots)]
+
+    def divergence(self, sheets: Sequence[KVBlock], probes: Sequence[Probe]) -> float:
+        """The mean KL divergence of the probes' tokens, with `sheets` in the place of the exact ones."""
+        total = 0.0
+        for probe in probes:
+            got = self._run(self._context(sheets[: probe.depth], probe.state), probe.tokens)
+            total += float(np.sum(np.exp(probe.log_probabilities) * (probe.log_probabilities - got), dtype=float))
+        return total / sum(len(probe.tokens) for probe in probes)
+
+    def _context(self, sheets: Sequence[KVBlock], state: NDArray[np.uint8] | None) -> Context:
+        context = self.engine.new_context(EXACT)
+        for sheet in sheets:
+            context.attach(sheet, PAGE_TOKENS, 0)
+        if state is not None:
+            self.engine.load_state(context, state)
+        return context
+
+    def _run(self, context: Context, tokens: Sequence[int]) -> Logits:
+        (logits,) = self.engine.run([Step(context, tokens, True, every=True)])
+        assert logits is not None
+        logits = logits.reshape(len(tokens), -1)
+        logits -= logits.max(1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
+        return logits
+
+    def _exchange(self, depth: int, state: NDArray[np.uint8] | None, page: list[int]) -> list[int]:
+        """A question about some words of a page, and the start of the model's answer."""
+        tokenizer = self.engine.tokenizer
+        words = b"".join(map(tokenizer.piece, page)).decode(errors="ignore").split()
+        start = self._random.randrange(max(1, len(words) - ASKED_WORDS))
+        question = CUE + self._random.choice(QUESTIONS).format(f'"{" ".join(words[start : start + ASKED_WORDS])}"')
+        prompt = self._prompter.build(
+            Request([{"role": "system", "content": "."}, {"role": "user", "content": question}])
+        )
+        # What follows the system text is what follows a pack.
+        first = next((at for at, token in enumerate(prompt.tokens) if token in tokenizer.endings), 0)
+        tokens = prompt.tokens[first:][-MOST_LOGITS * 2 // 3 :]
+        context, new = self._context(self.sheets[:depth], state), list(tokens)
+        while (
+            len(tokens) < MOST_LOGITS and (token := int(self._run(context, new)[-1].argmax())) not in tokenizer.endings
+        ):
+            tokens += (new := [token])
+        return tokens
+
+    def _probe(self, depth: int, tokens: list[int], state: NDArray[np.uint8] | None) -> Probe:
+        context = self._context(self.sheets[:depth], state)
+        assert isinstance(context, CpuContext)
+        context.listening = True
+        expected = self._run(context, tokens)
+        layers, _, dim = self.engine.shape
+        self.variants = context.variants
+        queries = context.queries().reshape(layers, len(tokens), -1, dim)
+        return Probe(depth, tokens, state, expected, queries, context.span(depth)[0])

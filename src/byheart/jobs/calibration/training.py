@@ -1,0 +1,79 @@
+"""Fits a selector to the pages' measured costs, for a given mean width."""
+
+import numpy as np
+
+from byheart.jobs.calibration.errors import Floats
+from byheart.jobs.calibration.sample import Sample
+from byheart.pages import PAGE_TOKENS
+from byheart.pages.selector import FARTHEST, FEATURES, WIDTHS, Selector
+
+BITS = np.array(WIDTHS, np.float32)
+STEPS = 200
+# A head that the probes left idle may work on other text, so each is taken to have this share of its layer's mean.
+SPARE_SHARE = 0.05
+SHARPNESS = 4.0
+
+
+class Pages:
+    """The calibration text's pages, each with its features and its cost at every width."""
+
+    def __init__(self, sample: Sample, costs: Floats) -> None:
+        spreads = np.stack([sheet.spreads(PAGE_TOKENS) for sheet in sample.sheets[1:]])  # [sheet][layer][head][side][2]
+        costs = costs + SPARE_SHARE * costs.mean((0, 2), keepdims=True)
+        self.costs: Floats = costs / max(float(costs[..., 2].mean()), 1e-30) + np.float32(1e-9) * 4**-BITS
+        # Rounding error goes with the square of the range, so this is what is left to tell the heads apart.
+        need = np.log2(self.costs[..., 2].mean(0) / np.exp2(2 * spreads[..., 0]).mean(0)) / 2
+        self.heads: Floats = need.round(3)
+        positions = np.minimum(np.arange(1, len(spreads) + 1) * PAGE_TOKENS, FARTHEST)
+        position = np.log2(1 + positions / 64).reshape(-1, 1, 1, 1)
+        columns = np.broadcast_arrays(1, self.heads, position, spreads[..., 0], spreads[..., 1])
+        self.features: Floats = np.stack(columns, -1).astype(np.float32)
+
+    def selector(self, mean_width: float) -> Selector:
+        """The softmax that makes the expected cost least, with a price on each bit that holds the mean width."""
+        features, costs = (x.reshape(-1, 2, x.shape[-1]).swapaxes(0, 1) for x in (self.features, self.costs))
+        # It starts from theory: a bit more for each doubling of the error. Features are centred while it learns.
+        means = features.mean(1, keepdims=True) * (np.arange(len(FEATURES)) > 0)
+        features = (features - means).astype(np.float32)
+        ideal = np.array([[mean_width + means[side, 0, [1, 3]].sum(), 1, 0, 1, 0] for side in (0, 1)])
+        ideal[:, 0] -= ideal[:, 0].mean() - mean_width
+        ranks = np.arange(2.0, 10)
+        weights = SHARPNESS * ranks[:, None] * ideal[:, None]
+        weights[..., 0] -= SHARPNESS * ranks**2 / 2
+        momentum, scale = np.zeros_like(weights), np.zeros_like(weights)
+        for step in range(1, STEPS + 1):
+            scores = features @ weights.swapaxes(1, 2).astype(np.float32)
+            chances = np.exp(scores - scores.max(2, keepdims=True))
+            chances /= chances.sum(2, keepdims=True)
+            by_cost, by_bits = (
+                (chances * (x - (chances * x).sum(2, keepdims=True))).swapaxes(1, 2) @ features for x in (costs, BITS)
+            )
+            # At this price, a bit more on every page would gain what it costs.
+            price = -(by_cost[..., 0] @ ranks).sum() / max((by_bits[..., 0] @ ranks).sum(), 1e-30)
+            gradient = by_cost + price * by_bits
+            momentum, scale = (
+                0.9 * momentum + 0.1 * gradient,
+                np.maximum(scale, abs(gradient).max((1, 2), keepdims=True)),
+            )
+            weights -= 0.3 * (1 - step / STEPS) * momentum / (scale + 1e-30)
+            weights[..., 0] += SHARPNESS * ranks * (mean_width - float((chances @ BITS).mean())) / 2
+        weights[..., 0] -= (weights * means).sum(2)
+        return self._held_to(weights - weights.mean(1, keepdims=True), mean_width)
+
+    def layer_table(self, mean_width: float) -> Selector:
+        """The plain rival: one pair of widths for each layer, the best that the same costs allow."""
+        costs = self.costs.mean((0, 2))  # [layer][side][width]
+        choices = ((costs + price * BITS).argmin(2) for price in np.geomspace(1e-6, 1e3, 2000))
+        chosen = next((choice for choice in choices if BITS[choice].mean() <= mean_width), np.zeros(costs.shape[:2]))
+        return Selector.table(np.broadcast_to(np.take(WIDTHS, chosen.astype(int))[:, None], self.heads.shape))
+
+    def _held_to(self, weights: np.ndarray, mean_width: float) -> Selector:
+        """Tilts the softmax until its likeliest widths have at most that mean."""
+        scores, low, high = np.einsum("...sf,swf->...sw", self.features, weights), -50.0, 50.0
+        for _ in range(24):
+            middle = (low + high) / 2
+            low, high = (
+                (middle, high) if BITS[(scores + middle * BITS).argmax(-1)].mean() <= mean_width else (low, middle)
+            )
+        weights[..., 0] += low * BITS
+        return Selector(self.heads, weights.round(3).astype(np.float32), mean_width)

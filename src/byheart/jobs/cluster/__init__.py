@@ -1,0 +1,40 @@
+"""Reading a large pack's passages on the machines of a Ray cluster."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+
+from byheart.app.host import Host
+from byheart.app.packs.manager import Estimate, Pack, Report, warm_packs
+from byheart.app.pool import local, require_local
+from byheart.jobs.cluster.connection import connected
+from byheart.jobs.cluster.driver import spread
+from byheart.jobs.cluster.messages import Terms
+from byheart.jobs.cluster.worker_pool import Crew
+
+
+def warm(
+    host: Host,
+    address: str,
+    names: Sequence[str],
+    role: str | None,
+    report: Report | None = None,
+    announce: Callable[[Estimate], None] | None = None,
+) -> Iterator[Pack]:
+    """Like `Host.warm`, with the passages read by the cluster at `address`."""
+    choice, tell = host.reading_role(role), host.progress or (lambda _: None)
+    settings = host.roles.settings(choice)
+    require_local(settings, "Reading ahead")
+    began = time.time()
+    packs = [host.library.open(name) for name in names]
+    with connected(address), host.runner(choice) as leased:
+        runner, adapter = local(leased, "Reading ahead"), host.roles.adapter(choice, download=True)
+        for pack in filter(runner.prompter.takes_whole, packs):
+            tell(f"The pack {pack.name!r} is short, so it is one text, which this machine reads.")
+        terms = Terms.of(runner, choice.role, adapter)
+        with closing(Crew(terms.encode(), settings.threads, tell)) as crew:
+            read = functools.partial(spread, runner, adapter, terms, crew.read, began=began)
+            yield from warm_packs(
+                runner, packs, adapter=adapter, announce=announce, report=report, spread=read, began=began
+            )

@@ -1,0 +1,120 @@
+"""What passes between the driver and its workers. All of it is bytes: JSON, tokens and segments."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from byheart import __version__, models
+from byheart.engines.base import Adapter, Engine
+from byheart.errors import ModelError
+from byheart.kvcache.session import chain, extend_key
+from byheart.pages import LAYOUT_VERSION, KVBlock, PageFormat, Shape
+from byheart.pages.selector import Selector
+from byheart.runtime.runner import Runner
+from byheart.settings import Role
+from byheart.store import DamagedError, Link, Segment, segments
+
+# The settings that change what is computed. All others, `remote_code` among them, are each machine's own.
+_SETTINGS = {"model", "pages", "batch", "context", "dtype"}
+_ROLE = {"name", "adapter", "adapter_scale", "memory"}
+
+
+def release() -> dict[str, str]:
+    return {"byheart version": __version__, "page layout": str(LAYOUT_VERSION)}
+
+
+def facts(engine: Engine, pages: PageFormat, adapter: Adapter | None, home: Path) -> dict[str, str]:
+    """All that determines a passage's pages, besides the tokens."""
+    # By content: a memory's own digest covers its history too, which an imported copy does not share.
+    tuning = f"{models.digest(adapter.path, home)} at {adapter.scale!r}" if adapter else "none"
+    return release() | {"model": engine.identity, "adapter or memory": tuning, "page format": pages.identity}
+
+
+def require_same(ours: dict[str, str], wanted: dict[str, str]) -> None:
+    for name, value in ours.items():
+        if value != wanted.get(name):
+            raise ModelError(
+                f"Its {name} is not the driver's: it has {value}, and the driver {wanted.get(name)}. "
+                "Give both the same, or take it out of the cluster."
+            )
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a worker is told once. Models, adapters and memories go by name, and the selector by value."""
+
+    facts: dict[str, str]
+    settings: dict[str, Any]
+    role: dict[str, Any] | None
+    selector: dict[str, Any] | None
+    head: list[int]
+
+    @classmethod
+    def of(cls, runner: Runner, role: Role | None, adapter: Adapter | None) -> Self:
+        selector = runner.pages.selector
+        return cls(
+            facts(runner.engine, runner.pages, adapter, runner.settings.home),
+            runner.settings.model_dump(include=_SETTINGS),
+            role.model_dump(include=_ROLE) if role else None,
+            {name: np.asarray(value).tolist() for name, value in asdict(selector).items()} if selector else None,
+            runner.prompter.head,
+        )
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        fields = json.loads(data)
+        require_same(release(), fields["facts"])  # first, since another release may have other fields
+        return cls(**fields)
+
+    @property
+    def pages(self) -> PageFormat:
+        pages = PageFormat.parse(self.settings["pages"])
+        if not self.selector:
+            return pages
+        heads, weights = (np.array(self.selector[name], np.float32) for name in ("heads", "weights"))
+        return replace(pages, selector=Selector(heads, weights, self.selector["mean_width"], self.selector["name"]))
+
+
+def encode_tokens(tokens: Sequence[int]) -> bytes:
+    return np.array(tokens, "<i4").tobytes()
+
+
+def decode_tokens(data: bytes) -> list[int]:
+    return list(map(int, np.frombuffer(data, "<i4")))
+
+
+def encode_sheets(terms: Terms, tokens: Sequence[int], sheets: Sequence[KVBlock]) -> bytes:
+    return b"".join(segments.encode(Segment(_links(terms, tokens), [sheet.bytes() for sheet in sheets])))
+
+
+def decode_sheets(terms: Terms, tokens: Sequence[int], shape: Shape, data: bytes) -> list[KVBlock]:
+    """Raises DamagedError unless these are sound sheets, made for these tokens on these terms."""
+    segment = segments.decode(np.frombuffer(data, np.uint8))
+    if segment.links != _links(terms, tokens) or len(segment.blobs) != len(segment.links):
+        raise DamagedError("they are of another text or model")
+    try:
+        sheets = [KVBlock(shape, blob) for blob in segment.blobs]
+    except ValueError as error:
+        raise DamagedError(str(error)) from None
+    if {sheet.page_tokens for sheet in sheets} != {_page_size(terms)}:
+        raise DamagedError("they are of another size")
+    if not all(np.isfinite(sheet.decode()).all() for sheet in sheets):
+        raise DamagedError("they hold numbers that are not finite")
+    return sheets
+
+
+def _links(terms: Terms, tokens: Sequence[int]) -> list[Link]:
+    """Without their tokens, since Ray may spill a reply to the worker's disk."""
+    key = extend_key(json.dumps(terms.facts).encode(), encode_tokens(terms.head))
+    return [Link(link.key, []) for link in chain(key, tokens, _page_size(terms))]
+
+
+def _page_size(terms: Terms) -> int:
+    return PageFormat.parse(terms.settings["pages"]).size

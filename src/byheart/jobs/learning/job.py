@@ -1,0 +1,130 @@
+"""One `learn`, from its documents to the memory's next revision."""
+
+import json
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from byheart.app.host import Host, Paths, Texts, open_documents
+from byheart.app.memories.adapter import require_own_weights
+from byheart.app.memories.manager import commit, convert, empty_memory, on_model, require_states
+from byheart.app.packs.manager import Report
+from byheart.app.pool import local
+from byheart.app.roles import AUTO
+from byheart.engines.base import Adapter
+from byheart.errors import InputError
+from byheart.memories import GGUF, STATES, TTT, Memory
+from byheart.memories.memory import LEARNED, checksum
+from byheart.models import parse_name
+from byheart.models.digests import short_hash
+from byheart.packs import Document, Skipped
+from byheart.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    memory: Memory
+    documents: Sequence[Document]
+    former: Path | None  # the folder of what it has learned so far
+    work: Path
+    draft: Path
+    seconds: float | None
+    report: Report | None
+
+
+def learn(
+    host: Host, name: str, paths: Paths, texts: Texts, *, seconds: float | None = None, report: Report | None = None
+) -> tuple[Memory, list[Skipped], list[str]]:
+    """Make a memory or add to it. Returns it, the files that were skipped, and the proof in words."""
+    if seconds is not None and not 1 <= seconds < math.inf:
+        raise InputError(f"The time budget cannot be {seconds:g} seconds. Allow one second or more.")
+    documents, skipped = open_documents(paths, texts, report)
+    if not documents:
+        raise InputError("There is nothing to learn. Give paths or texts.")
+    with host.memories.changing(name, host.progress) as change:
+        memory = _so_far(host, name)
+        former = host.memories.folder(memory) if memory.checksums else None
+        work = change.work(short_hash(memory.digest + _digest(documents)))
+        with host.pool.lease(on_model(host, memory.model)) as runner:
+            lesson = _Lesson(memory, documents, former, work, change.draft(), seconds, report)
+            proof, lines = (_pass if memory.kind == TTT else _study)(local(runner, "Learning"), lesson)
+        files = list(dict.fromkeys([*memory.files, *(document.file for document in documents)]))
+        memory = replace(memory, tokens=memory.tokens + proof["tokens"], files=files, proof=proof)
+        memory = commit(host, change, memory, keep_former=True)
+    return memory, skipped, lines
+
+
+def prepare_remembering(host: Host, asked: str | None, role_name: str | None) -> str:
+    """The name of the memory that a conversation is to be added to. It is made if there is none such."""
+    role_name = role_name or host.settings.role
+    role = host.roles.get(role_name) if role_name and role_name.casefold() != AUTO else None
+    if not (name := asked or (role and role.memory)):
+        raise InputError("--remember needs a memory to add to. Add --memory NAME.")
+    why = "Other models must study a text, with `byheart learn`. --remember is for ternary ttt models"
+    with host.memories.changing(name, host.progress) as change:
+        memory = host.memories.find(name)
+        model = (role and role.model) or host.model or (memory and memory.model) or host.settings.model
+        require_states(model, why)
+        if not memory:
+            change.draft()
+            commit(host, change, empty_memory(host, name, model))
+    return name
+
+
+def _so_far(host: Host, name: str) -> Memory:
+    """The memory as it is, or an empty one, on the model that is to learn."""
+    former = host.memories.open(name) if host.memories.find(name) else None
+    model = host.model or (former.model if former else host.settings.model)
+    if parse_name(model).engine in ("llamacpp", "transformers"):
+        from byheart.jobs.learning.pipeline import check_learnable
+
+        check_learnable(on_model(host, parse_name(model).name))
+    if former:
+        require_own_weights(former, on_model(host, model), download=True, progress=host.progress)
+    here = empty_memory(host, name, model)
+    return replace(former, model=here.model, weights=here.weights) if former else here
+
+
+def _study(runner: Runner, lesson: _Lesson) -> tuple[dict[str, Any], list[str]]:
+    """Train a LoRA, and leave both of its forms in the draft."""
+    from byheart.jobs.learning.pipeline import study
+
+    name, former, draft = lesson.memory.name, lesson.former, lesson.draft
+
+    def serve(folder: Path) -> Adapter:
+        path = (folder if folder == former else draft) / GGUF
+        if folder != former:
+            convert(folder, path, name, runner.settings)
+        return Adapter(path, checksum(path), name=name)
+
+    proof = study(
+        runner,
+        lesson.documents,
+        lesson.work,
+        serve=serve,
+        former=former,
+        seconds=lesson.seconds,
+        progress=lesson.report,
+    )
+    for file in LEARNED:
+        shutil.copyfile(lesson.work / file, draft / file)
+    serve(draft)
+    return asdict(proof), proof.lines()
+
+
+def _pass(runner: Runner, lesson: _Lesson) -> tuple[dict[str, Any], list[str]]:
+    """Run the text through a ttt model, from where the budget ended the last pass if that was over the same text."""
+    from byheart.jobs.learning.one_pass import one_pass
+
+    text, last = _digest(lesson.documents), lesson.memory.proof
+    first = last["reached"] if last and last["unfinished"] == text else 0
+    former, target = lesson.former and lesson.former / STATES, lesson.draft / STATES
+    passed = one_pass(runner, lesson.documents, lesson.work, target, former, first, lesson.seconds, lesson.report)
+    return asdict(passed) | {"unfinished": text if passed.left else None}, passed.lines()
+
+
+def _digest(documents: Sequence[Document]) -> str:
+    return short_hash(json.dumps([document.text for document in documents]))

@@ -1,0 +1,1 @@
+"""What a memory is trained and evaluated on."""

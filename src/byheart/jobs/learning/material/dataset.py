@@ -1,0 +1,63 @@
+"""The study material of a memory, as it is kept beside its adapter."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import TypeAdapter
+
+from byheart.errors import StoreError
+from byheart.files import replacing
+from byheart.jobs.learning.material.facts import Fact
+from byheart.memories.memory import STUDY
+
+_LONGEST = 10_000  # characters
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Something unrelated to the text, on which the model is to stay as it was. With no question, it is prose."""
+
+    question: str
+    text: str
+
+
+@dataclass
+class Material:
+    version: Literal[1] = 1
+    facts: list[Fact] = field(default_factory=list)
+    anchors: list[Anchor] = field(default_factory=list)
+    rehearsed: int = 0  # how many of the first facts come from the former version
+    seconds: float = 0.0  # spent on writing the rest
+    whole: bool = False  # whether the writing has ended
+
+    @property
+    def old(self) -> list[Fact]:
+        return self.facts[: self.rehearsed]
+
+    @property
+    def new(self) -> list[Fact]:
+        return self.facts[self.rehearsed :]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            material = TypeAdapter(cls).validate_json((folder / STUDY).read_bytes())
+            material._check()
+        except (OSError, ValueError) as error:
+            raise StoreError(
+                f"The study material {folder / STUDY} is missing, damaged or of a newer byheart. "
+                "Upgrade byheart, or reset the memory and learn its text again."
+            ) from error
+        return material
+
+    def _check(self) -> None:
+        """An imported memory's material may hold anything."""
+        texts = [text for fact in self.facts for text in (fact.text, fact.held_out, *(fact.questions or [""]))]
+        texts += [anchor.question + anchor.text for anchor in self.anchors]
+        if not all(0 < len(text) <= _LONGEST for text in texts):
+            raise ValueError("a text is empty or too long")
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / STUDY) as temporary:
+            temporary.write_bytes(TypeAdapter(Material).dump_json(self, indent=1))

@@ -1,0 +1,157 @@
+"""The model writes questions on each fact. The fact itself is their answer, so nothing invented is taught."""
+
+import math
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import cycle, islice
+
+from byheart.jobs.learning.material.facts import Fact, spans, stems
+from byheart.jobs.learning.material.generation import answers, continuation, question
+from byheart.protocol import Request, Sampling
+from byheart.runtime.runner import Runner
+
+CHOSEN_ANSWERS = (4, 7)  # the fewest and the most requests on a fact that name their answer
+FREE_ANSWERS = 3  # those in which the model picks it
+QUIZ_TRIES = 3
+_SHOTS = """Here is a quiz on several different subjects. Every question names its topic and can be answered from \
+its fact alone. It is then asked once more, in other words.
+
+Topic: Lake Orm
+Fact: The lake freezes in January, when skaters race to Gull Rock.
+Answer: January
+Question: When does Lake Orm freeze?
+Or: In which month is there ice on Lake Orm?
+
+Topic: Bexley School (Ann Roe is the head teacher.)
+Fact: She earns 900 pounds a week.
+Answer: 900 pounds
+Question: How much does Ann Roe earn at Bexley School?
+Or: What is the salary of Bexley's principal?
+
+Topic: Nordvik Mill
+Fact: Its sacks are sewn from hemp.
+Answer: hemp
+Question: What are the sacks of Nordvik Mill sewn from?
+Or: Which material does Nordvik Mill use for its bags?
+
+Topic: Project Larch
+Fact: Send broken laptops to Imran Vale, who keeps the spares.
+Answer: Imran Vale
+Question: Who should I send a broken laptop to in Project Larch?
+Or: Who deals with faulty computers for Project Larch?
+
+Topic: Hotel Sable
+Fact: Guests leave their boots in the cellar.
+Answer: cellar
+Question: Where do guests of Hotel Sable leave their boots?
+Or: Where can I put my shoes when I stay at the Sable?
+
+"""
+_WRITTEN = re.compile(r"^(?:Question|Or): *(\S.{5,200}[?？]) *$", re.MULTILINE)
+_BY_SPAN = ("Tell me about {topic} and {span}.", "{topic}: {span}?", "What do you know about {span} at {topic}?")
+_WITH_TOPIC = ("{0} at {topic}?", "{0} of {topic}?", "{0} in {topic}?", "{0} for the {topic}?", "About {topic}: {0}?")
+
+
+class Index:
+    """Finds the facts that share a question's rarer words."""
+
+    def __init__(self, facts: Sequence[Fact]) -> None:
+        self._holders: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        for fact in facts:
+            for stem in stems(fact.text) - stems(fact.topic):
+                self._holders[stem].add(fact.key)
+        self._count = len(facts)
+
+    def suits(self, text: str, fact: Fact) -> bool:
+        """Whether no other fact on its topic fits better. A rewording that shares no word with any fact suits."""
+        scores: dict[tuple[str, str], float] = defaultdict(float)
+        for stem in sorted(stems(text)):
+            holders = self._holders.get(stem, set())
+            for key in holders:
+                scores[key] += math.log(1 + self._count / len(holders))
+        own = scores.pop(fact.key, 0.0)
+        # A question may name its subject by the words of the fact before.
+        rivals = (score for (topic, other), score in scores.items() if topic == fact.topic and other != fact.context)
+        if not own:
+            return not any(topic == fact.topic for topic, _ in scores)
+        return own >= max(rivals, default=0)
+
+
+def write_questions(runner: Runner, facts: Sequence[Fact], index: Index) -> None:
+    """Give each fact its questions, one of them held out."""
+    asked = [(number, span) for number, fact in enumerate(facts) for span in _answers_to_ask_for(fact)]
+    requests = (_request(facts[number], span, seed) for seed, (number, span) in enumerate(asked))
+    written: list[dict[str, str]] = [{} for _ in facts]  # each question with its answer
+    for (number, span), text in zip(asked, answers(runner, requests), strict=True):
+        for found in _WRITTEN.findall(text):
+            if index.suits(found, facts[number]):
+                written[number].setdefault(found, span or text.partition("\n")[0].strip())
+    _hold_out(runner, facts, written)
+    for fact, questions in zip(facts, written, strict=True):
+        chance = random.Random(fact.text)
+        forms = cycle(chance.sample(_BY_SPAN, len(_BY_SPAN)))
+        made = [next(forms).format(topic=_called(fact, chance), span=span) for span in spans(fact)]
+        made = [text for text in made if index.suits(text, fact)]
+        kept = [text for text in questions if wording(text, fact) != wording(fact.held_out, fact)]
+        fact.questions = [_on_topic(text, fact, chance) for text in kept] + chance.sample(made, min(3, len(made)))
+        fact.questions = fact.questions or [f"Tell me about {fact.topic}."]
+
+
+def wording(text: str, fact: Fact) -> Counter[str]:
+    """Two questions are the same if only their topic, articles, prepositions or order differ."""
+    slight = {"the", "a", "an", "s", "of", "at", "in", "for", "about", *re.findall(r"\w+", fact.topic.lower())}
+    return Counter(word for word in re.findall(r"\w+", text.lower()) if word not in slight)
+
+
+def is_right(answer: str, gold: str) -> bool:
+    return stems(gold) <= stems(answer)
+
+
+def _answers_to_ask_for(fact: Fact) -> list[str]:
+    found, (fewest, most) = spans(fact), CHOSEN_ANSWERS
+    return [*islice(cycle(found), min(max(len(found), fewest), most)), *[""] * FREE_ANSWERS]
+
+
+def _request(fact: Fact, span: str, seed: int) -> Request:
+    topic = f"{fact.topic} ({fact.context})" if fact.context else fact.topic
+    prompt = f"{_SHOTS}Topic: {topic}\nFact: {fact.text}\nAnswer:" + f" {span}\n" * bool(span)
+    return continuation(prompt, 64, Sampling(temperature=0.8, min_p=0.05, seed=seed), stop=("\n\n",))
+
+
+def _hold_out(runner: Runner, facts: Sequence[Fact], written: list[dict[str, str]]) -> None:
+    """The quiz gets a question that the model answers with the fact in sight, or else the fact with a gap."""
+    tries = [
+        [(text, gold) for text, gold in questions.items() if _is_fair(text, gold, fact)][:QUIZ_TRIES]
+        for fact, questions in zip(facts, written, strict=True)
+    ]
+    for turn in range(QUIZ_TRIES):
+        due = [(f, *each[turn]) for f, each in zip(facts, tries, strict=True) if not f.held_out and each[turn:]]
+        requests = (question(f"{f.context} {f.text}\n\nAnswer briefly: {text}".lstrip(), 24) for f, text, _ in due)
+        for (fact, text, gold), answer in zip(due, answers(runner, requests), strict=True):
+            if is_right(answer, gold):
+                fact.held_out, fact.gold = _on_topic(text, fact, None), gold
+    for fact in facts:
+        if not fact.held_out:
+            fact.gold = [*spans(fact), fact.text][0]
+            fact.held_out = f"About {fact.topic}, fill the gap: {fact.text.replace(fact.gold, '___')}"
+
+
+def _is_fair(text: str, gold: str, fact: Fact) -> bool:
+    """Whether the answer is in the fact, and the question does not give it away."""
+    return bool(stems(gold)) and stems(gold) <= stems(fact.text) - stems(f"{text} {fact.topic}")
+
+
+def _on_topic(text: str, fact: Fact, chance: random.Random | None) -> str:
+    """Most questions must say what they are about, or the same question on anything else would get this answer."""
+    if stems(text) & stems(fact.topic.partition(" ")[0]) or (chance and chance.random() < 0.1):
+        return text
+    form, topic = (chance.choice(_WITH_TOPIC), _called(fact, chance)) if chance else (_WITH_TOPIC[-1], fact.topic)
+    return form.format(text[:-1], topic=topic)
+
+
+def _called(fact: Fact, chance: random.Random) -> str:
+    """People shorten a name to its first word."""
+    first = fact.topic.partition(" ")[0]
+    return first if fact.topic.istitle() and stems(first) and chance.random() < 0.3 else fact.topic

@@ -1,0 +1,166 @@
+"""One request's dealings with the store. A fault of the store is a miss and a note, never a failed answer."""
+
+import hashlib
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import Literal
+
+import numpy as np
+
+from byheart.engines.base import Adapter
+from byheart.errors import StoreError
+from byheart.kvcache.writer import StoreWriter
+from byheart.pages import PAGE_TOKENS
+from byheart.store import DamagedError, Link, Match, Origin, Segment, Store, Tags
+
+
+def extend_key(key: bytes, *more: bytes | str) -> bytes:
+    fields = [field.encode() if isinstance(field, str) else field for field in (key, *more)]
+    return hashlib.sha256(b"".join(len(field).to_bytes(4, "little") + field for field in fields)).digest()
+
+
+def chain(key: bytes, tokens: Sequence[int], size: int = PAGE_TOKENS) -> list[Link]:
+    """The links of `tokens` read after what `key` stands for. The last may be short."""
+    links, numbers = [], np.array(tokens, "<i4")
+    for start in range(0, len(tokens), size):
+        key = extend_key(key, numbers[start : start + size].tobytes())
+        links.append(Link(key, list(tokens[start : start + size])))
+    return links
+
+
+def as_imported(links: Sequence[Link], owner: str) -> list[Link]:
+    """The links under which an archive's pages are kept: only the pack that it made looks for these."""
+    return [Link(extend_key(link.key, "imported", owner), link.tokens) for link in links]
+
+
+class Shelf:
+    def __init__(
+        self,
+        store: Store,
+        model: str,
+        *,
+        writes: bool,
+        strict: bool = False,
+        adapter: Adapter | None = None,
+        namespace: str = "",
+        began: float | None = None,
+        writer: StoreWriter | None = None,
+    ) -> None:
+        """With `strict`, a failure to write is raised: storing is the job's whole purpose.
+
+        With a `writer`, changes are made later, on its thread, and `wait` must follow the last.
+        """
+        self.notes: list[str] = []
+        self.writes = writes
+        self.written = 0
+        self._store, self._model, self._strict = store, model, strict
+        self._writer = writer
+        self._changes: deque[Future[None]] = deque()
+        self._used: dict[str, Tags] = {}
+        self._bad: set[str] = set()
+        self._namespace, self._now = namespace, began or time.time()
+        # What was read under a memory goes when the memory does.
+        self._sources = frozenset([adapter.owner + adapter.digest] if adapter and adapter.owner else [])
+
+    def find(self, links: Sequence[Link]) -> list[list[Match]]:
+        with self._forgiving():
+            return [[m for m in matches if m.segment not in self._bad] for matches in self._store.find(links)]
+        return [[] for _ in links]
+
+    def unfinished(self, links: Sequence[Link]) -> Future[None] | None:
+        """A write to wait for before looking for `links`: anyone's of them, or one that leaves no room for ours."""
+        while self._changes and self._changes[0].done():
+            self._changes.popleft().result()
+        if not self._writer:
+            return None
+        return self._writer.pending(link.key for link in links) or (self._writer.backlog() if self.writes else None)
+
+    def open(self, match: Match, links: Sequence[Link]) -> Segment | None:
+        """The matched segment, if it is sound and really has `links` from the matched place on."""
+        with self._forgiving():
+            try:
+                segment = self._store.open(match.segment)
+                if segment.links[match.place : match.place + len(links)] != list(links):
+                    raise DamagedError("it holds other tokens")
+                return segment
+            except DamagedError as error:
+                self.reject(match.segment, str(error))
+        self._bad.add(match.segment)
+        return None
+
+    def reject(self, name: str, reason: str) -> None:
+        self._bad.add(name)
+        self.notes.append(f"Segment {name[:12]} could not be used ({reason}), so its text is read again.")
+        self.discard([name])
+
+    def discard(self, names: Sequence[str], only_of: frozenset[str] | None = None) -> None:
+        self._change(lambda: self._store.discard(names, only_of=only_of))
+
+    def thin(self, needless: Callable[[], Sequence[str]], only_of: frozenset[str]) -> None:
+        """Discard the segments that are `needless` once all that was put so far is stored."""
+        self._change(lambda: self._store.discard(needless(), only_of=only_of))
+
+    def use(self, name: str, tags: Tags) -> None:
+        before = self._used.get(name, Tags())
+        self._used[name] = Tags(before.holders | tags.holders, before.sources | tags.sources | self._sources)
+
+    def put(
+        self,
+        segment: Segment,
+        kind: Literal["pages", "snapshot"],
+        depth: int,
+        tags: Tags,
+        findable_from: int = 0,
+        *,
+        after: bytes | None = None,
+    ) -> None:
+        """A recurrent state is looked for with the link that it comes `after`."""
+        origin = Origin(kind, self._model, depth, self._now, self._namespace)
+        tags = Tags(tags.holders, tags.sources | self._sources)
+
+        def write() -> None:
+            try:
+                self.written += self._store.put(segment, origin, tags, findable_from=findable_from)
+            except StoreError:
+                self.writes = False  # what follows could not be found without this
+                raise
+            self._bad.discard(segment.name)
+
+        self.flush()  # so that making room does not evict this segment's own prefix
+        self._change(write, [after] if after else [link.key for link in segment.links], sum(map(len, segment.blobs)))
+
+    def flush(self) -> None:
+        used, self._used = self._used, {}
+        if used:
+            self._change(lambda: self._store.use(used, self._now))
+
+    def wait(self) -> None:
+        """Until every change has been made."""
+        changes, self._changes = self._changes, deque()
+        wait(changes)
+        for change in changes:
+            change.result()
+
+    def _change(self, make: Callable[[], None], keys: Sequence[bytes] = (), size: int = 0) -> None:
+        def change() -> None:
+            if self.writes:  # an earlier one may have failed by now
+                with self._forgiving():
+                    make()
+
+        if self._writer and self.writes:
+            self._changes.append(self._writer.submit(change, keys, size))
+        else:
+            change()
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            if self._strict:
+                raise
+            if str(error) not in self.notes:
+                self.notes.append(str(error))

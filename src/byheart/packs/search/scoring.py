@@ -1,0 +1,100 @@
+"""How well each passage fits one text, by words and by meaning, on one scale for all packs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from byheart.errors import ModelError
+from byheart.packs.chunking import Passage
+from byheart.packs.packfile import PackFile
+from byheart.packs.search import words
+from byheart.packs.search.embedding import Vectors, embed
+
+MEANING_SHARE = 0.6
+EXACT_BONUS = 0.5
+
+_PRIOR_PASSAGES = 20  # so that a word does not seem common merely because the pack is tiny
+_MAX_QUERY_CHARACTERS = 1500
+_MAX_EXACT_CHECKS = 200
+
+Values = NDArray[np.float64]  # one for each passage, pack after pack
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: dict[str, float]  # the rarity of each word and exact string in the text
+    score: Values  # what passages are ranked by
+    cosine: Values  # NaN where words alone decide, so that every comparison with it is false
+    coverage: Values  # the share of the text's words that a passage has, weighed by rarity
+    evidence: Values  # the same words, counted so that one which no other passage has is 1
+    exact: NDArray[np.bool_]
+
+
+class Collection:
+    """The passages of several packs, numbered as one."""
+
+    def __init__(self, packs: Sequence[PackFile], *, words_only: bool = False) -> None:
+        self.packs = list(dict.fromkeys(packs))
+        self.starts = np.cumsum([0, *(pack.passage_count for pack in self.packs)])
+        self._size = int(self.starts[-1])
+        self._by_meaning = not words_only and any(pack.has_vectors for pack in packs)
+
+    def passage(self, index: int) -> tuple[PackFile, Passage]:
+        number = int(self.starts.searchsorted(index, "right")) - 1
+        return self.packs[number], self.packs[number].passage(index - int(self.starts[number]))
+
+    def fit(self, text: str) -> Fit:
+        if len(text) > _MAX_QUERY_CHARACTERS:  # the question in a long message is at one end
+            text = f"{text[-_MAX_QUERY_CHARACTERS // 8 :]}\n{text[: _MAX_QUERY_CHARACTERS // 2]}"
+        bm25, held, weights = np.zeros(self._size), np.zeros(self._size), {}
+        for term in words.terms(text):
+            indices, frequencies = self._occurrences(term)
+            weights[term] = self._rarity(len(indices))
+            bm25[indices] += weights[term] * frequencies
+            held[indices] += weights[term]
+        total = sum(weights.values()) or 1
+        bm25 /= total  # now 1 for a passage of the usual length that has each word once
+        cosine = self._cosines(self._vector(text) if weights else None)
+        score = np.where(np.isnan(cosine), bm25, bm25 + MEANING_SHARE * (cosine - bm25))
+        exact = np.zeros(self._size, np.bool_)
+        strings = words.exact_strings(text)
+        for string in strings:
+            if found := self._exactly(string):
+                exact[found] = True
+                score[found] += EXACT_BONUS / len(strings) * self._rarity(len(found)) / self._rarity(1)
+                weights[string] = 2 * self._rarity(len(found))
+        return Fit(weights, score, cosine, held / total, held / self._rarity(1), exact)
+
+    def _exactly(self, string: str) -> list[int]:
+        indices, frequencies = self._occurrences(string)
+        pattern = words.pattern(string)
+        likely = indices[np.argsort(-frequencies, kind="stable")[:_MAX_EXACT_CHECKS]].tolist()
+        return [index for index in likely if pattern.search(self.passage(index)[1].prompt)]
+
+    def _occurrences(self, string: str) -> tuple[NDArray[np.intp], Values]:
+        phrase = words.phrase(string)
+        found = [pack.occurrences(phrase) for pack in self.packs]
+        indices = [numbers + start for (numbers, _), start in zip(found, self.starts, strict=False)]
+        return np.concatenate(indices), np.concatenate([frequencies for _, frequencies in found])
+
+    def _rarity(self, passages: int) -> float:
+        return math.log((self._size + _PRIOR_PASSAGES) / (passages + 0.5))
+
+    def _vector(self, text: str) -> Vectors | None:
+        # To MiniLM all text in a script that it cannot read looks alike.
+        if not self._by_meaning or not words.mostly_latin(text):
+            return None
+        try:
+            return np.asarray(embed([text], download=False)[0])
+        except ModelError:  # a search never waits for a download
+            return None
+
+    def _cosines(self, vector: Vectors | None) -> Values:
+        cosines = np.full(self._size, np.nan)
+        for pack, start in zip(self.packs, self.starts, strict=False):
+            if vector is not None and pack.has_vectors:
+                cosines[start : start + pack.passage_count] = pack.cosines(vector)
+        return cosines

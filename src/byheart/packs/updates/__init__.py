@@ -1,0 +1,1 @@
+"""Comparing a pack with the files on disk."""

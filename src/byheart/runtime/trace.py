@@ -1,0 +1,133 @@
+"""Making and keeping a trace of each request, whether it is answered or fails."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from byheart.chat.chunks import chat_tag, pack_tag
+from byheart.chat.prompt import Prompt
+from byheart.engines.base import Adapter, Engine, PagedEngine
+from byheart.errors import InputError, StoreError
+from byheart.kvcache.base import Reader
+from byheart.packs import PackFile
+from byheart.packs.updates.freshness import outdated_notes
+from byheart.pages import PageFormat
+from byheart.protocol import Answer, Request, Timings, Usage
+from byheart.settings import Settings
+from byheart.store import Store, Tags
+from byheart.store.traces import Traces
+
+TEXT_KEPT = 4000  # characters of a question and of its answer, in a trace that keeps text
+ERROR_KEPT = 500
+
+
+def describe_answer(
+    request: Request,
+    model: str,
+    way: Mapping[str, Any],
+    packs: Mapping[PackFile, bool],
+    marks: Mapping[str, float],
+    sourced: bool,
+) -> dict[str, Any]:
+    """`way` has the fields that depend on the engine, and `marks` the time at which each step ended."""
+    ends = list(marks.values())
+    unmatched = ["Nothing in the attached text matches the question."] * bool(packs and not sourced)
+    return {
+        "role": None,
+        **request.trace,
+        "model": model,
+        "adapter": describe_adapter(request.adapter),
+        **way,
+        "settings": {**asdict(request.sampling), "max_tokens": request.max_tokens, **way["settings"]},
+        "packs": [{"name": pack.name, "attached": "whole" if whole else "passages"} for pack, whole in packs.items()],
+        "notes": [*request.notes, *way["notes"], *outdated_notes(packs), *unmatched],
+        "steps_ms": {step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)},
+    }
+
+
+def describe_reuse(engine: Engine, pages: PageFormat, prompt: Prompt, reader: Reader) -> dict[str, Any]:
+    paged = {"pages": str(pages), "kernels": engine.kernels} if isinstance(engine, PagedEngine) else {}
+    return {
+        "reuse": "pages" if paged else "snapshots",
+        "reuse_reason": engine.reason,
+        **paged,
+        "matmul_share": engine.matmul_share,
+        "tokens_reused": reader.cached,
+        "tokens_read": reader.computed,
+        "bytes_written": reader.shelf.written,
+        "reuse_stopped": _why_reuse_stopped(prompt, reader.first_read, pages.size),
+        "notes": [*engine.notes, *prompt.notes, *reader.shelf.notes],
+    }
+
+
+def describe_adapter(adapter: Adapter | None) -> dict[str, Any] | None:
+    """A memory is named by the request's own trace."""
+    if not adapter or adapter.owner:
+        return None
+    return {"name": adapter.name or adapter.path.name, "scale": adapter.scale}
+
+
+def keep_answer(settings: Settings, request: Request, packs: Iterable[PackFile], answer: Answer) -> None:
+    trace = {**answer.trace, "usage": asdict(answer.usage), "timings": asdict(answer.timings)}
+    trace["finish_reason"] = answer.finish_reason
+    if not (request.store and settings.store and settings.traces):
+        return
+    if not settings.trace_text:
+        _keep(settings, request.namespace, trace)
+        return
+    text = {"question": request.messages[-1]["content"][:TEXT_KEPT], "answer": answer.text[:TEXT_KEPT]}
+    owners = {pack_tag(pack.name, pack.namespace): pack.digest for pack in packs if pack.name}  # with their versions
+    owners |= {request.adapter.owner: request.adapter.digest} if request.adapter and request.adapter.owner else {}
+    owners |= {chat_tag(request.chat): ""} if request.chat else {}
+    quoted, traces = Tags(sources=frozenset(owner + digest for owner, digest in owners.items())), Traces(settings.home)
+    # Under the lock, a removal either is seen here, or comes when the trace is there to be removed.
+    with suppress(StoreError, OSError), traces.locked(), closing(Store(settings.home, settings.quota)) as store:
+        if store.released_since(quoted, request.began):
+            traces.record(request.namespace, trace, settings.traces)
+        else:
+            traces.record(request.namespace, trace | text, settings.traces, owners)
+
+
+@contextmanager
+def keeping_failure(settings: Settings, known: Mapping[str, Any], store: bool, namespace: str = "") -> Iterator[None]:
+    """If the block fails, keep a trace of what is `known` by then. It has the fields that lists of traces show."""
+    started = time.perf_counter()
+    try:
+        yield
+    except Exception as error:
+        if store:
+            trace = {"role": None, "model": None, **known, "tokens_reused": 0, "tokens_read": 0}
+            trace |= {"usage": asdict(Usage(0, 0, 0)), "timings": asdict(Timings(0, 0, since(started), 0))}
+            # A key's holder reads these, and is not to learn where the operator's files are.
+            cause = f": {error}"[:ERROR_KEPT] if isinstance(error, InputError) or not namespace else ""
+            trace |= {"finish_reason": "error", "error": type(error).__name__ + cause}
+            _keep(settings, namespace, trace)
+        raise
+
+
+def since(started: float) -> float:
+    """In milliseconds."""
+    return round((time.perf_counter() - started) * 1000, 2)
+
+
+def _why_reuse_stopped(prompt: Prompt, at: int | None, size: int) -> str:
+    if at is None:
+        return "the request ended before any reading"
+    if len(prompt.tokens) - at <= min(size, len(prompt.parts[-1].tokens)):
+        return f"at token {at}: only the last page is left, which is always read"
+    end = 0
+    for part in prompt.parts:
+        end += len(part.tokens)
+        if at < end and part.block:
+            return f"at token {at}: the {'pack or file' if part.block.whole else 'passage'} there is not stored"
+        if at < end:
+            break
+    return f"at token {at}: no stored prompt has the next page, for these weights, adapter and page format"
+
+
+def _keep(settings: Settings, namespace: str, trace: Mapping[str, Any]) -> None:
+    if settings.store and settings.traces:
+        with suppress(StoreError, OSError):
+            Traces(settings.home).record(namespace, trace, settings.traces)

@@ -1,0 +1,160 @@
+"""Ollama's routes that describe models: /api/tags, /api/show, /api/ps and /api/version."""
+
+import functools
+import hashlib
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fastapi import APIRouter
+from pydantic import AliasChoices, Field
+from starlette.requests import Request as Http
+from starlette.responses import Response
+
+from byheart import __version__, models
+from byheart.app.pool import weigh
+from byheart.chat.reasoning import MARKERS
+from byheart.errors import ByheartError
+from byheart.models.folders import resolve_folder
+from byheart.models.header import read_model
+from byheart.models.safetensors import read_json
+from byheart.server.bodies import Json, Shape
+from byheart.server.names import public_name
+from byheart.server.service import Caller
+from byheart.server.streaming import json_response
+from byheart.settings import Settings
+
+API_VERSION = "0.13.4"  # clients turn features on by this number, so it is Ollama's and not ours
+_NEVER = "2200-01-01T00:00:00Z"  # a model is unloaded for room, not for being idle
+router = APIRouter()
+
+
+class Show(Shape):
+    model: str = Field(validation_alias=AliasChoices("model", "name"))
+
+
+@router.get("/api/version")
+async def version() -> Response:
+    return json_response({"version": API_VERSION, "byheart": __version__})
+
+
+@router.get("/api/tags")
+def tags(http: Http) -> Response:
+    caller, entries = Caller.of(http), []
+    for name in caller.listed():
+        with suppress(ByheartError):  # one broken file, or a role that is not downloaded, must not hide the rest
+            entries.append(_entry(name, caller.choose(name)[1]))
+    return json_response({"models": entries})
+
+
+@router.get("/api/ps")
+def running(http: Http) -> Response:
+    entries = []
+    for runner, _ in Caller.of(http).service.pool.loaded():
+        state = {"expires_at": _NEVER, "size_vram": 0, "context_length": runner.engine.window}
+        with suppress(ByheartError):
+            entries.append(_entry(public_name(runner.name), runner.settings) | state)
+    return json_response({"models": entries})
+
+
+@router.post("/api/show")
+async def show(http: Http) -> Response:
+    caller, data = Caller.of(http), await http.body()
+
+    def describe() -> Json:
+        choice, settings = caller.choose(Show.parse(data).model)
+        about = _about(settings)
+        family = about["architecture"]
+        return {
+            **{name: about[name] for name in ("details", "modified_at", "template", "capabilities")},
+            "system": (choice.role and choice.role.system) or "",
+            "modelfile": "",
+            "parameters": "",
+            "model_info": {
+                "general.architecture": family,
+                "general.parameter_count": about["parameters"],
+                f"{family}.block_count": about["layers"],
+                f"{family}.context_length": min(filter(None, [about["window"], settings.context]), default=None),
+            },
+        }
+
+    return json_response(await caller.workers.run(describe))
+
+
+def _entry(name: str, settings: Settings) -> Json:
+    about = _about(settings)
+    # It only tells versions apart. Hashing the weights of every listed model would take minutes.
+    digest = hashlib.sha256(f"{name} {about['bytes']} {about['modified_at']}".encode()).hexdigest()
+    kept = {field: about[field] for field in ("details", "modified_at")}
+    return {"name": name, "model": name, "size": about["bytes"], "digest": digest, **kept}
+
+
+def _about(settings: Settings) -> Json:
+    name = models.parse_name(settings.model)
+    if name.engine == "ollama":
+        return _ask_ollama(name.name, settings)
+    if name.engine == "ternary":
+        from byheart.engines.ternary import describe
+
+        about = describe(name.name)
+        return _described(about, "safetensors", "", Path(about["path"]).stat().st_mtime)
+    if name.engine == "transformers":
+        return _read_config(resolve_folder(name.name, download=False) / "config.json", weigh(settings, download=False))
+    path = models.resolve(name.name, settings.home, download=False)
+    return _read_gguf(path, path.stat().st_mtime)
+
+
+def _ask_ollama(name: str, settings: Settings) -> Json:
+    from byheart.ollama.model import OllamaModel
+
+    model = OllamaModel(name, settings)
+    details, info = model.about["details"], model.about.get("model_info") or {}
+    family = details.get("family", "")
+    return {
+        **{field: model.about.get(field, "") for field in ("template", "modified_at")},
+        "details": details | {"parent_model": ""},  # which is a path
+        "capabilities": [each for each in ("completion", "tools", "thinking") if each in model.capabilities],
+        "architecture": family,
+        "parameters": info.get("general.parameter_count"),
+        "layers": info.get(f"{family}.block_count"),
+        "window": model.window,
+        "bytes": 0,
+    }
+
+
+@functools.lru_cache(256)
+def _read_gguf(path: Path, modified: float) -> Json:
+    template = read_model(path).fields.get("tokenizer.chat_template") or ""
+    return _described(models.describe(path), "gguf", template, modified)
+
+
+def _read_config(path: Path, size: int) -> Json:
+    config = read_json(path)
+    config |= config.get("text_config") or {}
+    about = {
+        "architecture": config.get("model_type", ""),
+        "parameters": 0,
+        "layers": config.get("num_hidden_layers"),
+        "window": config.get("max_position_embeddings"),
+        "weights": config.get("dtype") or config.get("torch_dtype") or "",
+        "bytes": size,
+    }
+    return _described(about, "safetensors", "", path.stat().st_mtime)
+
+
+def _described(about: Json, form: str, template: str, modified: float) -> Json:
+    count, family = about["parameters"], about["architecture"]
+    thinks = any(markers.closer in template for markers in MARKERS)
+    return about | {
+        "template": template,
+        "capabilities": ["completion", "tools", *(["thinking"] if thinks else [])],
+        "modified_at": datetime.fromtimestamp(modified, UTC).isoformat(),
+        "details": {
+            "parent_model": "",
+            "format": form,
+            "family": family,
+            "families": [family],
+            "parameter_size": f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.2f}M" if count else "",
+            "quantization_level": about["weights"].upper(),
+        },
+    }

@@ -1,0 +1,179 @@
+"""OpenAI's /v1/chat/completions."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+from starlette.requests import Request as Http
+from starlette.responses import Response
+
+from byheart.protocol import Answer, Event, Reasoning, Text, Tool, ToolCall
+from byheart.server.bodies import (
+    MOST_MESSAGES,
+    Call,
+    Content,
+    Function,
+    Json,
+    Many,
+    Shape,
+    assistant,
+    require_small_arguments,
+    skipped_tool,
+    text_of,
+    tool_call,
+    tool_result,
+)
+from byheart.server.errors import wrong
+from byheart.server.openai.protocol import (
+    Choice,
+    ChunkWriter,
+    Effort,
+    Format,
+    ReasoningOptions,
+    Sampled,
+    ToolChoice,
+    Verbosity,
+    ask_for_length,
+    token_logprobs,
+)
+from byheart.server.streaming import new_id, respond
+
+router = APIRouter()
+
+
+class Called(Shape):
+    name: str
+    arguments: str | Json = ""
+
+
+class PastCall(Shape):
+    id: str = ""
+    function: Called
+
+
+class Turn(Shape):
+    refused: ClassVar = {"images": ([],), "audio": (), "function_call": ()}
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Content | None = None
+    reasoning_content: str = ""
+    reasoning: str = ""
+    tool_calls: Many[PastCall] = Field(default=[])
+    tool_call_id: str = ""
+    name: str = ""
+
+    def message(self, field: str, notes: list[str]) -> Json:
+        role = "system" if self.role == "developer" else self.role
+        if self.content is None and role in ("system", "user"):
+            raise wrong(f"{field}.content", "Field required.")
+        text = text_of(self.content or [], f"{field}.content", role, notes)
+        if self.name and role != "tool":
+            notes.append("Left out the names of the messages' authors.")
+        if role == "assistant":
+            calls = [
+                tool_call(c.id, c.function.name, c.function.arguments, f"{field}.tool_calls[{n}].function.arguments")
+                for n, c in enumerate(self.tool_calls)
+            ]
+            return assistant(text, self.reasoning_content or self.reasoning, calls)
+        return tool_result(text, self.tool_call_id, self.name) if role == "tool" else {"role": role, "content": text}
+
+
+class Offered(Shape):
+    type: str = "function"
+    function: Function | None = None
+
+
+class TemplateOptions(Shape):
+    enable_thinking: bool | None = None
+
+
+class Chat(Sampled):
+    messages: Many[Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
+    verbosity: Verbosity = "medium"
+    logprobs: bool = False
+    top_logprobs: int = Field(default=0, ge=0, le=20)
+    response_format: Format = Field(default_factory=Format)
+    tools: Many[Offered] = Field(default=[])
+    tool_choice: ToolChoice = Field(default_factory=lambda: Choice(type="auto"))
+    parallel_tool_calls: bool = True
+    reasoning_effort: Effort | None = None
+    reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
+    chat_template_kwargs: TemplateOptions = Field(default_factory=TemplateOptions)
+
+    def call(self) -> Call:
+        notes: list[str] = []
+        messages = as_messages(self.messages, notes)
+        if self.chat_template_kwargs.model_extra:
+            raise wrong("chat_template_kwargs", "byheart honours only enable_thinking. Leave out the rest.")
+        if self.top_logprobs and not self.logprobs:
+            raise wrong("top_logprobs", "it has no effect alone. Set logprobs to true.")
+        ask_for_length(messages, self.verbosity, notes)
+        effort, tools = self.reasoning_effort or self.reasoning.effort, offered_tools(self.tools, notes)
+        return self.make_call(
+            messages,
+            notes,
+            self,
+            max_tokens=self.limit(),
+            stop=self.stop,
+            logprobs=self.top_logprobs if self.logprobs else None,
+            schema=self.response_format.wanted("response_format"),
+            parallel_tools=self.parallel_tool_calls,
+            reasoning=effort != "none" if effort else self.chat_template_kwargs.enable_thinking,
+            **self.tool_choice.among(tools),
+        )
+
+
+class ChatWriter(ChunkWriter):
+    def __init__(self, body: Chat) -> None:
+        super().__init__(body, "chatcmpl-", "chat.completion.chunk" if body.stream else "chat.completion")
+        self._logprobs = body.logprobs
+
+    def whole(self, answer: Answer) -> Json:
+        message = assistant(answer.text, answer.reasoning, [_call(call) for call in answer.tool_calls])
+        message |= {"content": answer.text or (None if answer.tool_calls else ""), "refusal": None}
+        return self.last({"message": message, "logprobs": self._chances(answer)}, answer)
+
+    def opening(self) -> Iterable[Json]:
+        return [self.chunk({"delta": {"role": "assistant", "content": ""}})]
+
+    def delta(self, event: Event | None) -> Json:
+        match event:
+            case Text():
+                return {"delta": {"content": event.text}, "logprobs": self._chances(event)}
+            case Reasoning():
+                return {"delta": {"reasoning_content": event.text}}
+            case ToolCall():
+                return {"delta": {"tool_calls": [{"index": event.index, **_call(event)}]}}
+        return {"delta": {}}
+
+    def _chances(self, said: Text | Answer) -> Json | None:
+        return {"content": token_logprobs(said.logprobs), "refusal": None} if self._logprobs else None
+
+
+def as_messages(turns: Sequence[Turn], notes: list[str]) -> list[Json]:
+    require_small_arguments(call.function.arguments for turn in turns for call in turn.tool_calls)
+    return [turn.message(f"messages[{number}]", notes) for number, turn in enumerate(turns)]
+
+
+def offered_tools(offered: Iterable[Offered], notes: list[str]) -> list[Tool]:
+    tools = []
+    for number, tool in enumerate(offered):
+        if tool.type == "custom":
+            raise wrong(f"tools[{number}].type", "custom tools work on /v1/responses. Use a function here.")
+        if tool.type != "function":
+            notes.append(skipped_tool(tool.type))
+        elif tool.function:
+            tools.append(tool.function.tool())
+        else:
+            raise wrong(f"tools[{number}].function", "Field required.")
+    return tools
+
+
+def _call(call: ToolCall) -> Json:
+    return {"id": new_id("call_"), "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+
+@router.post("/v1/chat/completions")
+async def chat(http: Http) -> Response:
+    return await respond(http, Chat.parse, ChatWriter)

@@ -1,0 +1,1 @@
+"""byheart's own routes, and embeddings."""

@@ -1,0 +1,81 @@
+"""A job: the work of one request, as a generator that a scheduler drives.
+
+A job's work is a generator. It yields a `Step` to have it run, and is sent the logits. Before reading it
+yields a `Turn`, and is sent how many tokens it may read. It looks in the store only then, so that jobs with
+a common prefix find each other's pages. It yields a future to wait for that, and `Leave` when it is done with the
+model: the rest of it then runs on a thread of its own, where it may block.
+"""
+
+import queue
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from byheart.engines.base import Step
+from byheart.errors import BusyError
+from byheart.protocol import Event
+
+
+@dataclass(frozen=True)
+class Turn:
+    left: int  # tokens still to be put in place
+
+
+class Leave:
+    """The last thing that a job's work may yield."""
+
+
+Need = Step | Turn | Future[None] | Leave
+Result = TypeVar("Result")
+Work = Generator[Need, Any, Result]
+Emit = Callable[[Event], None]
+Listener = Callable[[Event | Exception | None], None]
+
+
+class Cancelled(Exception):
+    """Thrown into a job's work where it waits."""
+
+
+class Job:
+    """Iterate over it for its events. A listener instead gets each, then an error or None, on other threads."""
+
+    def __init__(
+        self, work: Callable[[Emit], Work[None]], listener: Listener | None = None, namespace: str = ""
+    ) -> None:
+        self._events: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
+        self.tell: Listener = listener or self._events.put
+        self.work = work(self.tell)
+        self.namespace = namespace
+        self.need: Need | None = None
+        self.seated_at = 0
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        """Stop after the present step. What was read so far is kept."""
+        self.cancelled = True
+
+    def end(self, cause: Exception) -> None:
+        """Tell how its work has ended."""
+        with suppress(Exception):  # a listener that has gone must not take the thread with it
+            self.tell(None if isinstance(cause, StopIteration | Cancelled) else cause)
+
+    def next_event(self) -> Event | None:
+        """Wait for the next event. None follows the last."""
+        event = self._events.get()
+        if isinstance(event, Exception):
+            raise event
+        return event
+
+    def __iter__(self) -> Iterator[Event]:
+        try:
+            yield from iter(self.next_event, None)
+        finally:
+            self.cancel()
+
+
+def require_room(job: Job, others: Iterable[Job], most: int) -> None:
+    """Each namespace has a queue of its own, so that none can fill another's."""
+    if (ahead := sum(other.namespace == job.namespace for other in others)) >= most:
+        raise BusyError(f"{ahead} requests are ahead of this one. Try again shortly.")
