@@ -52,7 +52,7 @@ def main() -> None:
         Host(load_settings(home, model=options.model, threads=1, context=WINDOW), log) as host,
         host.runner(),  # the driver's own loading is no part of any row
     ):
-        host.library.save(PACK, [Document.from_text("articles.md", text)])
+        host.pack_store.save(PACK, [Document.from_text("articles.md", text)])
         add_node(machines, BYHEART_HOME=home)
         for _ in range(options.repeats):
             runs["no cluster, one thread"].append(measure(host, None))

@@ -15,8 +15,8 @@ from byheart.jobs.compare.suites.decisions import score
 from byheart.jobs.compare.suites.dilemmas import Dilemma
 from byheart.jobs.compare.tables import Table
 from byheart.runtime.runner import Runner
-from byheart.server.openai.chat import Chat
-from byheart.server.openai.responses_protocol import Ask
+from byheart.server.openai.chat import ChatCompletionRequest
+from byheart.server.openai.responses_protocol import ResponsesRequest
 from byheart.settings import load_settings
 from byheart.store import Store
 
@@ -50,7 +50,7 @@ QUESTIONS = (
 
 def recorded(path: Path) -> Dilemma:
     body = path.read_text("utf-8")
-    shape = Chat if "messages" in json.loads(body) else Ask
+    shape = ChatCompletionRequest if "messages" in json.loads(body) else ResponsesRequest
     requests = [shape.model_validate_json(body.replace("QUESTION", question)).call().request for question in QUESTIONS]
     return Dilemma(path.stem, requests)
 

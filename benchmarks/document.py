@@ -20,9 +20,9 @@ def split_prompt(runner: Runner, text: str, question: str) -> tuple[list[int], l
 def document(runner: Runner, data: Path, tokens: int) -> str:
     """The longest start of the articles that takes at most `tokens`, with the template's opening."""
     text = "\n".join(path.read_text("utf-8") for path in articles(data))
-    room = tokens - len(runner.prompter.head)
+    budget = tokens - len(runner.prompter.prefix)
 
     def length(end: int) -> int:
         return len(runner.engine.tokenizer.encode(text[:end].strip() + "\n\n"))
 
-    return text[: bisect.bisect_right(range(len(text)), room, key=length) - 1].strip()
+    return text[: bisect.bisect_right(range(len(text)), budget, key=length) - 1].strip()

@@ -18,7 +18,7 @@ from benchmarks.peer import SETTINGS, TYPES, Peer
 from byheart.engines import open_engine
 from byheart.jobs.compare import plots, report
 from byheart.jobs.compare.forcing import Divergence, split
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row, Run, processor
 from byheart.jobs.compare.runner import compare
 from byheart.jobs.compare.subject import Suite, Watcher
@@ -68,7 +68,7 @@ class Bench:
         for setting in self.arguments.peer_settings:
             flash, cache = setting.split("-")
             blocks = [BLOCKS[TYPES[kind]] for kind in (cache, cache if flash == "flash" else "f16")]
-            bits = Estimate(float(np.mean([8 * size / values for values, size in blocks])))
+            bits = Interval(float(np.mean([8 * size / values for values, size in blocks])))
             measures = Divergence.of(reference, logits(setting), answer).estimates()
             name = PEER + setting.removeprefix("flash-")
             yield Row(self.precise, name, length, {"bits": bits, "bits_with_recent": bits, **measures}, self.scoring)

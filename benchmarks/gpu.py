@@ -26,7 +26,7 @@ from byheart.pages import CpuContext, PageFormat, Rope, choose_kernels
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # a layer's number, and [1][head][channel] of each
 SDPA = SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 COLD_LAYERS = 4  # are timed in turn, so that none is found in the L2 cache
-NO_ROPE = Rope([], False)  # no sheet is shifted
+NO_ROPE = Rope([], False)  # no block is shifted
 
 
 class Sizes(NamedTuple):
@@ -79,7 +79,7 @@ class Caches:
         self.dense = torch.zeros(2, layers, 1, sizes.heads, tokens, sizes.dim, device=self.device, dtype=torch.bfloat16)
         self.place = torch.tensor([tokens - 1], device=self.device)
         self.backend, self.folded = SDPA[0], False
-        # A few sheets are encoded, and then attached in turn. Each attachment is a copy with memory of its own.
+        # A few blocks are encoded, and then attached in turn. Each attachment is a copy with memory of its own.
         writer = CpuContext(shape, pages.policy(), choose_kernels())
         writer.write(*np.random.default_rng(0).normal(size=(2, layers, 8 * pages.size, *shape[1:])).astype(np.float16))
         decoded = [torch.tensor(writer.sealed(slot).decode(), device=self.device) for slot in range(writer.slots)]

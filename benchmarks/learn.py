@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks import common
 from byheart.app.host import Host
 from byheart.app.memories import manager as memory_manager
-from byheart.app.memories.adapter import recall
+from byheart.app.memories.adapter import memory_adapter
 from byheart.app.memories.transfer import export_memory, import_memory
 from byheart.engines.base import MOST_LOGITS, Adapter, PagedEngine, Step
 from byheart.jobs.compare.intervals import evenly
@@ -76,7 +76,7 @@ class Bench:
         return self.host.runner()
 
     def adapter(self, name: str) -> Adapter | None:
-        return recall(self.host.memories, self.host.memories.open(name), self.host.settings)
+        return memory_adapter(self.host.memories, self.host.memories.open(name), self.host.settings)
 
     def material(self) -> Material:
         return Material.load(self.host.memories.folder(self.host.memories.open("first")))

@@ -62,7 +62,7 @@ def main() -> None:
                 if question in scored:
                     turns.append((tail, list(tokens)))
                     peer_logits += logits
-            parts = [pack[: len(runner.prompter.head)], pack[len(runner.prompter.head) :]]
+            parts = [pack[: len(runner.prompter.prefix)], pack[len(runner.prompter.prefix) :]]
             exact, default = (Reading(engine, pages, parts).logits(turns) for pages in (EXACT, runner.pages))
         with byheart.load(path, home=home, threads=arguments.threads) as model, ThreadPoolExecutor(8) as pool:
             model.read("notes", texts=text)

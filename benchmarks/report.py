@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.common import print_table
 from byheart.jobs.compare import plots
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 
 Case = dict[str, Any]
 PEERS = {"stock": "llama.cpp", "ik": "ik_llama.cpp"}
@@ -51,7 +51,7 @@ def print_case(case: Case) -> None:
 
 def plot(cases: list[Case]) -> str:
     bars = [
-        (f"{case['model']}, {label}, {name}", Estimate(times, 1, times))
+        (f"{case['model']}, {label}, {name}", Interval(times, 1, times))
         for case in cases
         for row, label in PLOTTED.items()
         for peer, name in PEERS.items()

@@ -51,11 +51,11 @@ def timed(function, *arguments):
     return time.perf_counter() - start
 
 
-def indexing_ratio(library, bulk):
+def indexing_ratio(pack_store, bulk):
     """The two texts do not overlap, and each is a new pack, so no vector is reused."""
     size = len(bulk.text) // 22
     small, large = bulk.text[:size], bulk.text[size : 11 * size]
-    seconds = [timed(library.save, f"bulk-{len(t)}", [Document.from_text("a.txt", t)]) for t in (small, large)]
+    seconds = [timed(pack_store.save, f"bulk-{len(t)}", [Document.from_text("a.txt", t)]) for t in (small, large)]
     return f"{seconds[1] / seconds[0]:.1f}×"
 
 
@@ -97,24 +97,24 @@ def search_memory(pack, question):
     return f"{peak / 1e6:.1f} MB"
 
 
-def rows(data, library):
+def rows(data, pack_store):
     articles, _ = read_paths([data / "xquad" / "articles"])
     bulk, _ = read_paths([data / "wikitext"])
     questions = [json.loads(line) for line in (data / "xquad" / "questions.jsonl").read_bytes().splitlines()]
     embed(["Loading the model is not indexing."])
-    small = library.save("small", articles)
+    small = pack_store.save("small", articles)
     yield "gold line in the first source; in the top four", accuracy(small, questions), "88%; 96%"
     yield "the same by words alone", accuracy(small, questions, words_only=True), ""
 
-    packs = [library.save(article.file, [article]) for article in articles]
+    packs = [pack_store.save(article.file, [article]) for article in articles]
     right = [each["file"] in [p.name for p in choose_packs(packs, each["question"])] for each in questions]
     yield "`-p auto` picks the right pack", f"{statistics.mean(right):.1%}", "92%"
     quiet = [not choose_packs(packs, phrase) for phrase in SMALL_TALK]
     yield "`-p auto` picks none for small talk", f"{statistics.mean(quiet):.1%}", "90%"
     yield "passages changed by an edit: edits", changed_by_edits(articles + bulk), "at most 3"
 
-    yield "indexing ten times the text", indexing_ratio(library, bulk[0]), "at most 12×"
-    large = library.save("small", articles + bulk)
+    yield "indexing ten times the text", indexing_ratio(pack_store, bulk[0]), "at most 12×"
+    large = pack_store.save("small", articles + bulk)
     yield f"gold line with WikiText added ({large.passage_count:,} passages)", accuracy(large, questions), ""
     yield "search without WikiText; with it", search_times([small, large], questions), ""
     yield "memory that a search allocates with it, outside SQLite", search_memory(large, questions[0]), ""

@@ -9,7 +9,7 @@ import numpy as np
 from byheart.app.packs.change import PackChange
 from byheart.app.packs.manager import make_pack, open_packs, warm_packs
 from byheart.engines.base import Step
-from byheart.engines.llamacpp.snapshot import StockEngine
+from byheart.engines.llamacpp.snapshot import LlamaSnapshotEngine
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import ModelError
 from byheart.packs import Document, PackFile, PackStore, Update
@@ -74,7 +74,7 @@ class Rig:
         # Drafts are off, so that there is one row of logits for each token of an answer.
         self.settings = load_settings(home, model=str(model), **{"drafts": False} | settings)
         self.store = Store(home, self.settings.quota)
-        self.library = PackStore(home)
+        self.pack_store = PackStore(home)
         self.runner = Runner(self.settings, self.store, queue_limit=queue_limit)
         self.computed, self.logits = 0, []
         self.before_run = lambda steps: None
@@ -97,7 +97,7 @@ class Rig:
         self.store.close()
 
     def request(self, prompt, *, packs=(), file=None, max_tokens=4, **fields):
-        named, candidates = open_packs([self.library], packs)
+        named, candidates = open_packs([self.pack_store], packs)
         named += [PackFile.temporary([Document.from_text("file.txt", file)])] if file else []
         messages = [user(prompt)] if isinstance(prompt, str) else list(prompt)
         return Request(messages, packs=named, candidates=candidates, max_tokens=max_tokens, **fields)
@@ -106,9 +106,9 @@ class Rig:
         self.computed, self.logits = 0, []
         *_, answer = self.runner.submit(self.request(prompt, **options))
         result = Result(answer, np.array(self.logits), self.computed)
-        # The head that a block is read behind is no part of every prompt, so it is not counted.
+        # The prefix that a chunk is read behind is no part of every prompt, so it is not counted.
         uncounted = result.computed - (result.prompt_tokens - result.cached_tokens)
-        assert uncounted in (0, len(self.runner.prompter.head)), "cached_tokens is not true"
+        assert uncounted in (0, len(self.runner.prompter.prefix)), "cached_tokens is not true"
         return result
 
     def cancel_midway(self, prompt, **options):
@@ -126,19 +126,19 @@ class Rig:
         messages.append({"role": "assistant", "content": prose(len(messages), 20)})
         return result
 
-    def read(self, name, text, adapter=None, report=None, library=None):
+    def read(self, name, text, adapter=None, report=None, pack_store=None):
         self.computed, update = 0, Update(named=[Document.from_text("manual.md", text)])
-        change = PackChange.of(self.store, library or self.library, name, update, report=report)
+        change = PackChange.of(self.store, pack_store or self.pack_store, name, update, report=report)
         return make_pack(self.runner, change, adapter)
 
     def warm(self, name, **options):
         self.computed = 0
-        return next(warm_packs(self.runner, [self.library.open(name)], **options))
+        return next(warm_packs(self.runner, [self.pack_store.open(name)], **options))
 
     def stock_logits(self, prompt, **options):
         """What llama.cpp gives for the prompt's tokens, with no hook and no store."""
         tokens = self.runner.prompter.build(self.request(prompt, **options)).tokens
-        engine = StockEngine(Weights(self.model, "", 0), self.settings, "")
+        engine = LlamaSnapshotEngine(Weights(self.model, "", 0), self.settings, "")
         try:
             for start in range(0, len(tokens), engine.batch):
                 [logits] = engine.run([Step(None, tokens[start : start + engine.batch], True)])
@@ -154,6 +154,7 @@ class Rig:
         # A space before it may be part of its first token.
         wanted = [json.dumps(self.runner.engine.tokenizer.encode(form))[1:-1] for form in (text, f" {text}")]
         stored = (
-            [token for link in self.store.open(path.stem).links for token in link.tokens] for path in self.files()
+            [token for block_hash in self.store.open(path.stem).hashes for token in block_hash.tokens]
+            for path in self.files()
         )
         return any(form in json.dumps(tokens) for tokens in stored for form in wanted)

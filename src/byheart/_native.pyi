@@ -25,7 +25,7 @@ class KVBlock:
     def widths(self) -> NDArray[np.uint8]:
         """[layer][head][keys, values]"""
     def spreads(self, tokens: int, /) -> NDArray[np.float32]:
-        """Of an exact sheet: [layer][head][keys, values][range, outliers]."""
+        """Of an exact block: [layer][head][keys, values][range, outliers]."""
 
 class CpuContext:
     length: int
@@ -34,15 +34,15 @@ class CpuContext:
     listening: bool
     variants: list[tuple[float, int]]  # while listening, each layer's soft cap and window
     def __init__(self, shape: tuple[int, int, int], policy: Policy, kernels: str, /) -> None: ...
-    def attach(self, sheet: KVBlock, tokens: int, shift: int, /) -> None: ...
+    def attach(self, block: KVBlock, tokens: int, shift: int, /) -> None: ...
     def close(self) -> None: ...
     def seal(self, exact: KVBlock, tokens: int, /) -> None:
-        """Add an exact sheet that was written elsewhere, and close it."""
+        """Add an exact block that was written elsewhere, and close it."""
     def mark(self, start: int, landmarks: list[int], /) -> None: ...
     def retract(self, tokens: int, /) -> None: ...
     def sealed(self, slot: int, /) -> KVBlock: ...
     def span(self, slot: int, /) -> tuple[KVBlock, int, int]:
-        """A slot's sheet, which is the exact one while it is open, with its tokens and shift."""
+        """A slot's block, which is the exact one while it is open, with its tokens and shift."""
     def write(self, keys: NDArray[np.float16], values: NDArray[np.float16], /, decoding: bool = False) -> None:
         """Add tokens that attended elsewhere: [layer][token][head][channel]."""
     def queries(self) -> NDArray[np.float32]:

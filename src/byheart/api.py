@@ -97,22 +97,22 @@ class Packs:
     """The packs of a model's home, as `byheart packs` has them. A file is given by its name or its path."""
 
     def __init__(self, host: Host) -> None:
-        self._store, self._library = host.store, host.library
+        self._store, self._pack_store = host.store, host.pack_store
 
     def show(self, name: str) -> dict[str, Any]:
         """What `byheart packs show --json` prints, with the pack's `files`."""
-        return pack_manager.show_pack(self._store, self._library.open(name))
+        return pack_manager.show_pack(self._store, self._pack_store.open(name))
 
     def text(self, name: str, *files: str | os.PathLike[str]) -> str:
         """The stored text of these files, or of all."""
-        return pack_files.pack_text(self._library.open(name), _strings(files), by_path=True)
+        return pack_files.pack_text(self._pack_store.open(name), _strings(files), by_path=True)
 
     def forget(self, name: str, *files: str | os.PathLike[str]) -> list[str]:
         """Remove files, which then stay out on a refresh. Returns their names."""
-        return pack_files.forget_files(self._store, self._library, name, _strings(files), by_path=True)
+        return pack_files.forget_files(self._store, self._pack_store, name, _strings(files), by_path=True)
 
     def remove(self, name: str) -> None:
-        pack_manager.remove_pack(self._store, self._library, name)
+        pack_manager.remove_pack(self._store, self._pack_store, name)
 
 
 def _strings(paths: Sequence[str | os.PathLike[str]]) -> list[str]:

@@ -1,7 +1,7 @@
 """A job: the work of one request, as a generator that a scheduler drives.
 
 A job's work is a generator. It yields a `Step` to have it run, and is sent the logits. Before reading it
-yields a `Turn`, and is sent how many tokens it may read. It looks in the store only then, so that jobs with
+yields a `PrefillTurn`, and is sent how many tokens it may read. It looks in the store only then, so that jobs with
 a common prefix find each other's pages. It yields a future to wait for that, and `Leave` when it is done with the
 model: the rest of it then runs on a thread of its own, where it may block.
 """
@@ -19,7 +19,7 @@ from byheart.protocol import Event
 
 
 @dataclass(frozen=True)
-class Turn:
+class PrefillTurn:
     left: int  # tokens still to be put in place
 
 
@@ -27,7 +27,7 @@ class Leave:
     """The last thing that a job's work may yield."""
 
 
-Need = Step | Turn | Future[None] | Leave
+Need = Step | PrefillTurn | Future[None] | Leave
 Result = TypeVar("Result")
 Work = Generator[Need, Any, Result]
 Emit = Callable[[Event], None]
@@ -49,7 +49,7 @@ class Job:
         self.work = work(self.tell)
         self.namespace = namespace
         self.need: Need | None = None
-        self.seated_at = 0
+        self.admitted_at = 0
         self.cancelled = False
 
     def cancel(self) -> None:
@@ -75,7 +75,7 @@ class Job:
             self.cancel()
 
 
-def require_room(job: Job, others: Iterable[Job], most: int) -> None:
+def require_queue_space(job: Job, others: Iterable[Job], most: int) -> None:
     """Each namespace has a queue of its own, so that none can fill another's."""
     if (ahead := sum(other.namespace == job.namespace for other in others)) >= most:
         raise BusyError(f"{ahead} requests are ahead of this one. Try again shortly.")

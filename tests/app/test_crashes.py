@@ -87,7 +87,7 @@ class World:
     def operation(self):
         """A pack's name, what is done to it, and the files that it then has."""
         name = self.rng.choice(list(self.packs))
-        files, store, library = self.packs[name], self.rig.store, self.rig.library
+        files, store, pack_store = self.packs[name], self.rig.store, self.rig.pack_store
         if name == CHAT and files and self.rng.random() < 0.6:
             return name, lambda: remove_chat(self.chats, store, name), {}
         if name == CHAT:
@@ -95,17 +95,17 @@ class World:
             return name, lambda: OpenChat(self.chats, name).save([user(turn)]), files | {len(files): turn}
         kind = self.rng.choice(["read", "read", "forget", "forget", "remove"]) if len(files) > 1 else "read"
         if kind == "remove":
-            return name, lambda: remove_pack(store, library, name), {}
+            return name, lambda: remove_pack(store, pack_store, name), {}
         if kind == "forget":
             gone = self.rng.choice(list(files))
             left = {file: text for file, text in files.items() if file != gone}
-            return name, lambda: forget_files(store, library, name, [gone], by_path=False), left
+            return name, lambda: forget_files(store, pack_store, name, [gone], by_path=False), left
         (self.folder / name).mkdir(exist_ok=True)
         written = {f"{number}.md": self._text(name) for number in self.rng.sample(range(4), 3)}
         for file, text in written.items():
             (self.folder / name / file).write_text(text)
         update = Update([self.folder / name / file for file in written])
-        return name, lambda: make_pack(self.rig.runner, PackChange.of(store, library, name, update)), files | written
+        return name, lambda: make_pack(self.rig.runner, PackChange.of(store, pack_store, name, update)), files | written
 
     def _text(self, name):
         secret = "".join(self.rng.choices(string.ascii_lowercase, k=10))

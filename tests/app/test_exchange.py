@@ -23,12 +23,12 @@ def sender(start):
 
 def export(rig, name="pack", with_segments=True):
     target = rig.home / f"{name}-{with_segments}.zip"
-    export_pack(rig.store, rig.library.open(name), target, with_segments=with_segments, force=True)
+    export_pack(rig.store, rig.pack_store.open(name), target, with_segments=with_segments, force=True)
     return target
 
 
 def take(rig, archive, name=None, replace=False):
-    return import_packs(rig.store, rig.library, archive, name, replace=replace, trust_pages=True)
+    return import_packs(rig.store, rig.pack_store, archive, name, replace=replace, trust_pages=True)
 
 
 def altered(archive, change):
@@ -44,7 +44,7 @@ def with_blobs(change):
 
     def rewrite(data):
         segment = segments.decode(np.frombuffer(data, np.uint8))
-        return b"".join(segments.encode(Segment(segment.links, change(segment.blobs))))
+        return b"".join(segments.encode(Segment(segment.hashes, change(segment.blobs))))
 
     return rewrite
 
@@ -59,7 +59,7 @@ def test_an_imported_pack_answers_as_at_home(sender, rig, with_segments):
     result = rig.ask("Why?", packs=["copy"])
     assert (result.computed < 2 * PAGE) == with_segments
     assert_alike(result, sender.ask("Why?", packs=["pack"]))
-    remove_pack(rig.store, rig.library, "copy")
+    remove_pack(rig.store, rig.pack_store, "copy")
     assert rig.files() == []
 
 
@@ -107,7 +107,7 @@ def test_forged_pages_stand_in_for_no_file_and_no_other_pack(sender, rig):
     assert distance(rig.ask(QUESTION, packs=["pack"]).logits[0], expected.logits[0]) > 0.1
     take(rig, export(sender, with_segments=False), "other")
     assert_alike(rig.ask(QUESTION, packs=["other"]), expected)
-    remove_pack(rig.store, rig.library, "other")
+    remove_pack(rig.store, rig.pack_store, "other")
     assert_alike(rig.ask(QUESTION, file=TEXT), expected)
 
 
@@ -123,7 +123,7 @@ def test_forged_pages_and_what_was_read_after_them_go_when_the_pack_is_saved_aga
 
 
 def test_an_archive_s_pages_are_left_out_unless_they_are_asked_for(sender, rig):
-    counts, [note] = import_packs(rig.store, rig.library, altered(export(sender), forged), None, replace=False)
+    counts, [note] = import_packs(rig.store, rig.pack_store, altered(export(sender), forged), None, replace=False)
     assert counts == {"pack": 0} and "--trust-pages" in note and rig.files() == []
     assert_alike(rig.ask(QUESTION, packs=["pack"]), sender.ask(QUESTION, packs=["pack"]))
 
@@ -132,4 +132,4 @@ def test_an_import_replaces_no_pack_unasked(sender, rig):
     rig.read("pack", "Mine.")
     with pytest.raises(InputError, match="--replace"):
         take(rig, export(sender))
-    assert rig.library.open("pack").text().strip() == "Mine."
+    assert rig.pack_store.open("pack").text().strip() == "Mine."

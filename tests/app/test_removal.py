@@ -24,9 +24,9 @@ def test_a_pack_takes_all_that_was_read_after_it(start, settings):
     rig.ask(prose(1, 200), packs=["small"], namespace="key")
     rig.ask(prose(2, 200), packs=["small"], chat="talk")
     rig.ask(f"{topic(3)} " * 20, packs=["small", "large"])
-    remove_pack(rig.store, rig.library, "small")
+    remove_pack(rig.store, rig.pack_store, "small")
     assert not any(rig.on_disk(text) for text in (TEXT[:30], prose(1, 200)[:30], prose(2, 200)[:30]))
-    remove_pack(rig.store, rig.library, "large")
+    remove_pack(rig.store, rig.pack_store, "large")
     assert not rig.on_disk(topic(3))
     assert rig.store.usage()["held_bytes"] == 0
 
@@ -36,9 +36,9 @@ def test_packs_with_the_same_text_outlive_each_other(start, settings):
     rig = start(**settings)
     rig.read("first", TEXT)
     assert rig.read("second", TEXT).read_tokens == 0
-    remove_pack(rig.store, rig.library, "first")
+    remove_pack(rig.store, rig.pack_store, "first")
     assert start(**settings).ask("Why?", packs=["second"]).computed < 2 * PAGE
-    remove_pack(rig.store, rig.library, "second")
+    remove_pack(rig.store, rig.pack_store, "second")
     assert rig.files() == []
 
 
@@ -70,7 +70,7 @@ def test_a_pack_picked_in_mid_chat_holds_nothing_of_the_chat(start, settings):
 
 def test_a_pack_removed_in_mid_request_stays_removed(rig):
     rig.read("pack", manual(range(20)))
-    rig.before_run = lambda _: "pack" in rig.library.names() and remove_pack(rig.store, rig.library, "pack")
+    rig.before_run = lambda _: "pack" in rig.pack_store.names() and remove_pack(rig.store, rig.pack_store, "pack")
     assert rig.ask(topic(3), packs=["pack"]).answer.sources
     assert not rig.on_disk(topic(3))
 
@@ -114,8 +114,8 @@ def test_a_pack_past_the_quota_is_refused_unread_but_keeps_its_text(start):
 def test_a_key_s_passage_goes_with_its_pack_though_a_shared_one_has_the_name(rig):
     own = PackStore(rig.home, "key")
     rig.read("pack", manual(range(20)))
-    rig.read("pack", manual(range(30, 50)), library=own)
-    request = replace(rig.request(topic(33), namespace="key"), packs=[rig.library.open("pack"), own.open("pack")])
+    rig.read("pack", manual(range(30, 50)), pack_store=own)
+    request = replace(rig.request(topic(33), namespace="key"), packs=[rig.pack_store.open("pack"), own.open("pack")])
     list(rig.runner.submit(request))
     assert rig.on_disk(topic(33))
     remove_pack(rig.store, own, "pack")
@@ -128,7 +128,9 @@ def test_a_request_leaves_no_page_and_no_trace_of_text_that_went_meanwhile(start
     rig, other = start(trace_text=True), start()
     rig.read("pack", "SECRET " + TEXT)
     request = rig.request("What is the SECRET? " * 5, packs=["pack"])
-    steps = [lambda: remove_pack(other.store, other.library, "pack") if how == "removed" else other.read("pack", TEXT)]
+    steps = [
+        lambda: remove_pack(other.store, other.pack_store, "pack") if how == "removed" else other.read("pack", TEXT)
+    ]
     if when == "before it is submitted":
         steps.pop()()
     rig.before_run = lambda _: steps and steps.pop()()
@@ -140,13 +142,13 @@ def test_a_request_leaves_no_page_and_no_trace_of_text_that_went_meanwhile(start
 def test_a_key_s_pack_is_refused_unread_rather_than_evict_another_s(start):
     rig = start(quota=int(1.5 * start(empty=True).read("size", TEXT).bytes))
     first, second = PackStore(rig.home, "first"), PackStore(rig.home, "second")
-    rig.read("pack", TEXT, library=first)
+    rig.read("pack", TEXT, pack_store=first)
     with pytest.raises(StoreError, match="quota"):
-        rig.read("pack", prose(1, 600), library=second)
+        rig.read("pack", prose(1, 600), pack_store=second)
     assert rig.computed == 0
     list(rig.runner.submit(replace(rig.request("Why?", namespace="second"), packs=[second.open("pack")])))
-    assert rig.read("pack", TEXT, library=first).read_tokens == 0
-    assert rig.read("next", prose(2, 600), library=first).read_tokens > 0
+    assert rig.read("pack", TEXT, pack_store=first).read_tokens == 0
+    assert rig.read("next", prose(2, 600), pack_store=first).read_tokens > 0
 
 
 def test_an_update_past_the_quota_still_saves_its_text(start):
@@ -154,7 +156,7 @@ def test_an_update_past_the_quota_still_saves_its_text(start):
     rig.read("pack", TEXT)
     with pytest.raises(StoreError, match="quota"):
         rig.read("pack", prose(1, 1500))
-    assert rig.library.open("pack").text().strip() == prose(1, 1500) and not rig.on_disk(TEXT[:30])
+    assert rig.pack_store.open("pack").text().strip() == prose(1, 1500) and not rig.on_disk(TEXT[:30])
 
 
 def test_pruning_removes_what_crashes_left_and_nothing_else(start):
@@ -163,7 +165,7 @@ def test_pruning_removes_what_crashes_left_and_nothing_else(start):
     rig.read("lost", "SECRET " + prose(1, 300))
     rig.ask("SECRET?", packs=["lost"])
     rig.ask("SECRET " * 20, chat="lost")
-    rig.library.open("lost").path.unlink()
+    rig.pack_store.open("lost").path.unlink()
     for file in ("packs/default/a.tmp-journal", "chats/a.tmp", "traces/default/a.tmp", "memories/a/r1-b/study.json"):
         (rig.home / file).parent.mkdir(parents=True, exist_ok=True)
         (rig.home / file).write_text("SECRET")

@@ -30,7 +30,7 @@ def test_text_is_kept_on_request_and_goes_with_its_pack(home, tiny_path):
         model.ask("About the pack", packs=model.read("notes", texts="A note."), max_tokens=1)
     assert [trace["question"] for trace in Traces(home).recent()] == ["About the pack", "About nothing"]
     with Host(load_settings()) as host:
-        remove_pack(host.store, host.library, "notes")
+        remove_pack(host.store, host.pack_store, "notes")
     assert [trace["question"] for trace in Traces(home).recent()] == ["About nothing"]
 
 

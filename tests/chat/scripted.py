@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from byheart.chat.output import Reply
+from byheart.chat.output import OutputProcessor
 from byheart.chat.prompt import Prompter
 from byheart.engines.base import Special
 from byheart.protocol import Reasoning, Request, Text, Tool, ToolCall
@@ -112,16 +112,16 @@ class Model:
 
     def run(self, logits, asked, limit):
         prompt = self.prompter.build(asked)
-        reply = Reply(self.prompter.template, asked, prompt, limit)
-        reply.events, reply.notes = [], prompt.notes
-        while not reply.finish_reason:
-            reply.events += reply.take(logits(reply.tokens))
-        texts = [event for event in reply.events if isinstance(event, Text)]
-        assert "".join(event.text for event in texts).encode() == reply.text.encode()
-        assert [logprob for event in texts for logprob in event.logprobs] == reply.logprobs
-        assert "".join(event.text for event in reply.events if isinstance(event, Reasoning)) == reply.reasoning
-        assert [event for event in reply.events if isinstance(event, ToolCall)] == reply.tool_calls
-        return reply
+        output = OutputProcessor(self.prompter.template, asked, prompt, limit)
+        output.events, output.notes = [], prompt.notes
+        while not output.finish_reason:
+            output.events += output.take(logits(output.tokens))
+        texts = [event for event in output.events if isinstance(event, Text)]
+        assert "".join(event.text for event in texts).encode() == output.text.encode()
+        assert [logprob for event in texts for logprob in event.logprobs] == output.logprobs
+        assert "".join(event.text for event in output.events if isinstance(event, Reasoning)) == output.reasoning
+        assert [event for event in output.events if isinstance(event, ToolCall)] == output.tool_calls
+        return output
 
 
 def request(messages="?", **fields):

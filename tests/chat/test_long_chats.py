@@ -46,14 +46,14 @@ def test_a_chat_of_any_length_takes_few_searches_and_renderings(start, roomy, se
     rig.read("pack", manual(range(TOPICS)))
     template = rig.runner.prompter.template
     render = template.render
-    assert rig.runner.prompter.head
+    assert rig.runner.prompter.prefix
     monkeypatch.setattr(template, "render", lambda *given, **more: renderings.append(1) or render(*given, **more))
     prompt = rig.runner.prompter.build(rig.request(chat(turns), packs=["pack"]))
     assert len(searches) <= (turns if turns <= retrieval.LONG_CHAT else retrieval.TURNS_DROPPED_AT_ONCE)
     assert len(renderings) <= 3 and len(prompt.tokens) < window
-    blocks = [part.block.text for part in prompt.parts if part.block]
-    assert (len(blocks) > 1 or spare == 700) and topic((turns - 1) % TOPICS) in blocks[-1]
-    assert (len(blocks) < turns) == ("lost their passages" in " ".join(prompt.notes))
+    chunks = [part.chunk.text for part in prompt.parts if part.chunk]
+    assert (len(chunks) > 1 or spare == 700) and topic((turns - 1) % TOPICS) in chunks[-1]
+    assert (len(chunks) < turns) == ("lost their passages" in " ".join(prompt.notes))
 
 
 def test_a_long_chat_keeps_its_start_from_turn_to_turn(start, roomy):

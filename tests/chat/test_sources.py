@@ -1,4 +1,4 @@
-from byheart.chat.retrieval import Attacher
+from byheart.chat.retrieval import Retriever
 from byheart.packs import Document, PackFile
 from byheart.protocol import Request
 
@@ -11,8 +11,8 @@ NOTES = {
 def sources(question, answer):
     pack = PackFile.temporary([Document.from_text(name, text) for name, text in NOTES.items()])
     request = Request([{"role": "user", "content": question}], packs=[pack])
-    attacher = Attacher(request, lambda _: True, None, lambda: None)
-    return [hit.passage.file for hit in attacher.sources(attacher.plan(), answer)]
+    retriever = Retriever(request, lambda _: True, None, lambda: None)
+    return [hit.passage.file for hit in retriever.sources(retriever.plan(), answer)]
 
 
 def test_a_passage_that_the_answer_quotes_is_its_source():

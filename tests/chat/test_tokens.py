@@ -32,5 +32,5 @@ def test_kept_tokens_serve_one_model_and_go_with_their_text(start, home, tmp_pat
     old = kept(home)
     rig.read("notes", prose(1, 400))
     assert len(kept(home)) == 1 and kept(home) != old
-    rig.library.remove("notes")
+    rig.pack_store.remove("notes")
     assert kept(home) == []

@@ -80,9 +80,9 @@ def test_an_update_tokenizes_what_changed_and_counts_as_a_new_pack_does(model, m
     texts, tokenized = {f"{number}.md": manual([number]) for number in range(30)}, []
     assert not model.read("hb", texts=texts).whole
     part = Prompter.part
-    monkeypatch.setattr(Prompter, "part", lambda self, block: tokenized.append(block) or part(self, block))
+    monkeypatch.setattr(Prompter, "part", lambda self, chunk: tokenized.append(chunk) or part(self, chunk))
     grown = model.read("hb", texts={"7.md": "Shorter now."})
-    assert len([block for block in tokenized if not block.whole]) == 2
+    assert len([chunk for chunk in tokenized if not chunk.whole]) == 2
     assert grown.tokens == model.read("fresh", texts=texts | {"7.md": "Shorter now."}).tokens
 
 

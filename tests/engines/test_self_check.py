@@ -83,7 +83,7 @@ def test_a_hook_that_ignores_windows_or_long_factors_is_refused(check, tmp_path,
 
 
 def test_a_state_that_is_not_restored_is_refused(check, tmp_path, monkeypatch):
-    monkeypatch.setattr(paged_cpu.HookedEngine, "load_state", lambda *_: True)
+    monkeypatch.setattr(paged_cpu.PagedCpuEngine, "load_state", lambda *_: True)
     assert "differ" in check(tiny.gguf(tmp_path / "model.gguf", arch="qwen35"))[0]["refusal"]
 
 
@@ -115,14 +115,14 @@ def test_a_hook_that_mixes_up_contexts_is_refused_on_a_real_model(check, smollm_
 
 
 def test_a_hook_that_moves_pages_wrongly_does_not_move_them(check, tiny_path, monkeypatch):
-    run = paged_cpu.HookedEngine.run
+    run = paged_cpu.PagedCpuEngine.run
 
     def overshooting(engine, steps):
         if steps[0].context.length == 64 + self_check.SHIFT:
             steps[0].context.length += 5
         return run(engine, steps)
 
-    monkeypatch.setattr(paged_cpu.HookedEngine, "run", overshooting)
+    monkeypatch.setattr(paged_cpu.PagedCpuEngine, "run", overshooting)
     report, _ = check(tiny_path)
     assert (report["refusal"], report["movable"]) == ("", False)
 

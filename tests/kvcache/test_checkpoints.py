@@ -83,7 +83,7 @@ def test_states_go_with_their_chat_and_their_pack(restart):
     rig.store.release(chat_tag("talk"))
     assert rig.files() == files
     rig.ask(prose(1, 200), packs=["pack"], max_tokens=100)
-    remove_pack(rig.store, rig.library, "pack")
+    remove_pack(rig.store, rig.pack_store, "pack")
     assert rig.files() == []
 
 
@@ -94,7 +94,7 @@ def test_a_cancelled_read_is_kept_for_the_retry(restart):
 
 
 @pytest.mark.parametrize("damage", ["lost", "short", "infinite", "other sizes", "lost sheets"])
-def test_without_a_sound_state_or_its_sheets_the_text_is_read_again(restart, damage):
+def test_without_a_sound_state_or_its_blocks_the_text_is_read_again(restart, damage):
     rig = restart()
     rig.read("pack", TEXT)
     [state] = states(rig)
@@ -109,7 +109,7 @@ def test_without_a_sound_state_or_its_sheets_the_text_is_read_again(restart, dam
         rig.store.discard([state.name])
     if "lost" not in damage:
         rig.store.put(
-            Segment(state.links, [blob[:-4] if damage == "short" else blob]), Origin("pages", "m", 0, 0), Tags()
+            Segment(state.hashes, [blob[:-4] if damage == "short" else blob]), Origin("pages", "m", 0, 0), Tags()
         )
     result = ask_rightly(restart(), "Why?", packs=["pack"])
     assert result.computed > 256 and ("could not be used" in result.notes) == ("lost" not in damage)
@@ -119,8 +119,8 @@ def test_without_a_sound_state_or_its_sheets_the_text_is_read_again(restart, dam
 def test_an_exported_pack_brings_its_state(restart, tmp_path):
     here, there = restart(), restart(empty=True)
     here.read("pack", TEXT)
-    export_pack(here.store, here.library.open("pack"), tmp_path / "pack.zip", with_segments=True)
-    import_packs(there.store, there.library, tmp_path / "pack.zip", None, replace=False, trust_pages=True)
+    export_pack(here.store, here.pack_store.open("pack"), tmp_path / "pack.zip", with_segments=True)
+    import_packs(there.store, there.pack_store, tmp_path / "pack.zip", None, replace=False, trust_pages=True)
     assert ask_rightly(there, "Why?", packs=["pack"]).cached_tokens > 600
     assert ask_rightly(there, "How?", packs=["pack"]).computed < PAGE
     assert there.ask("Why?", file=TEXT).computed > 600  # nobody else trusts an archive

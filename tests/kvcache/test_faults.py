@@ -123,7 +123,7 @@ def test_a_full_disk_does_not_stop_removing_or_pruning(start, command):
     )
     assert done.returncode == 0, done.stderr
     rig, removed = start(), command.startswith("packs")
-    assert ("pack" in rig.library, rig.on_disk(TEXT[:30])) == (not removed, not removed)
+    assert ("pack" in rig.pack_store, rig.on_disk(TEXT[:30])) == (not removed, not removed)
     assert rig.on_disk(prose(2, 300)[:30]) == removed
     assert rig.read("other", prose(1, 300)).read_tokens == 0
 
@@ -134,7 +134,7 @@ def test_an_interrupted_read_goes_on_from_its_last_finished_part(start, number):
     child = spawn("interrupted", rig.home, rig.model, number)
     child.communicate(timeout=240)
     assert child.returncode == -number
-    assert rig.library.names() == ["pack"] and rig.store.verify()[1] == {}
+    assert rig.pack_store.names() == ["pack"] and rig.store.verify()[1] == {}
     assert rig.read("pack", TEXT).cached_tokens >= 512
     assert_alike(rig.ask("Why?", packs=["pack"]), start(empty=True).ask("Why?", file=TEXT))
 

@@ -34,18 +34,18 @@ def test_a_passage_is_read_on_first_use_and_kept(start):
 
 
 def logits_read_at_their_places(rig, prompt):
-    """Stock llama.cpp reads each block at its final positions, behind a copy of the head that it then forgets."""
+    """Stock llama.cpp reads each chunk at its final positions, behind a copy of the prefix that it then forgets."""
     weights = Weights(rig.model, "", 0)
     decoder = Decoder(weights, rig.settings, 1024, n_ctx=2048, n_seq_max=16, kv_unified=True)
     starts = np.cumsum([0] + [len(part.tokens) for part in prompt.parts]).tolist()
     for index, part in enumerate(prompt.parts):
-        if part.block:
-            # The head may be longer than all that comes before the block, so everything lies 100 further on.
-            decoder.decode([Step(None, prompt.head + part.tokens, True)], [100 + starts[index] - len(prompt.head)])
+        if part.chunk:
+            # The prefix may be longer than all that comes before the chunk, so everything lies 100 further on.
+            decoder.decode([Step(None, prompt.prefix + part.tokens, True)], [100 + starts[index] - len(prompt.prefix)])
             llama.llama_memory_seq_cp(decoder.memory, 0, index, 100 + starts[index], -1)
             llama.llama_memory_seq_rm(decoder.memory, 0, -1, -1)
     for index, part in enumerate(prompt.parts):
-        if part.block:
+        if part.chunk:
             llama.llama_memory_seq_cp(decoder.memory, index, 0, -1, -1)
         else:
             [logits] = decoder.decode([Step(None, part.tokens, True)], [100 + starts[index]])
@@ -74,7 +74,7 @@ def test_moved_passages_give_the_logits_of_passages_read_at_their_places(start, 
     rig.read("large", LARGE)
     rig.read("small", prose(99, 330))
     prompt = rig.runner.prompter.build(rig.request(question, packs=["small", "large"]))
-    assert prompt.apart and sum(bool(part.block) for part in prompt.parts) == 4
+    assert prompt.apart and sum(bool(part.chunk) for part in prompt.parts) == 4
     got = rig.ask(question, packs=["small", "large"]).logits[0]
     assert distance(got, logits_read_at_their_places(rig, prompt)) < 0.02
     assert distance(got, rig.stock_logits(question, packs=["small", "large"])) > 0.1  # so the test can tell
@@ -146,7 +146,7 @@ def test_an_edit_of_running_prose_reads_at_most_three_passages(rig):
     rig.warm("pack")
     rig.read("pack", "\n\n".join([paragraphs[0], prose(99, 260), *paragraphs[1:]]))
     stored = {held.tag for held in rig.store.held_by(pack_tag("pack"))}
-    passages = list(rig.library.open("pack").passages())
+    passages = list(rig.pack_store.open("pack").passages())
     unread = [passage for passage in passages if pack_tag("pack") + passage.digest not in stored]
     assert 0 < len(unread) <= 3 < len(passages) / 2
     assert 0 < rig.warm("pack").read_tokens <= sum(len(passage.prompt) for passage in unread)
@@ -220,7 +220,7 @@ def test_keys_share_what_the_owner_read_and_learn_nothing_of_each_other(rig):
     rig.read("pack", LARGE)
     first = rig.ask(topic(3), packs=["pack"], namespace="one")
     assert rig.ask(topic(3), packs=["pack"], namespace="one").computed < PAGE
-    assert describe_pack(rig.store, rig.library.open("pack"))["bytes"] == 0
+    assert describe_pack(rig.store, rig.pack_store.open("pack"))["bytes"] == 0
     assert rig.ask(topic(3), packs=["pack"], namespace="two").cached_tokens == 0
     assert rig.warm("pack").cached_tokens == 0
     shared = rig.ask(topic(3), packs=["pack"], namespace="three")

@@ -47,7 +47,7 @@ def test_an_edited_file_is_read_from_the_page_of_the_edit(start, at):
     rig = start()
     rig.ask("Why?", file=TEXT)
     result = start().ask("Why?", file=edited)
-    same = len(rig.runner.prompter.head) + len(rig.runner.engine.tokenizer.encode(TEXT[:at]))
+    same = len(rig.runner.prompter.prefix) + len(rig.runner.engine.tokenizer.encode(TEXT[:at]))
     assert same - PAGE <= result.cached_tokens <= same
     assert_alike(result, start(empty=True).ask("Why?", file=edited))
 

@@ -93,14 +93,14 @@ def test_a_damaged_snapshot_is_read_again(restart, damage):
     else:
         segment = rig.store.open(path.stem)
         rig.store.discard([path.stem])
-        short = Segment(segment.links, [segment.blobs[0][:4]])
-        rig.store.put(short, Origin("snapshot", "model", 0, 0), Tags(), findable_from=len(short.links) - 1)
+        short = Segment(segment.hashes, [segment.blobs[0][:4]])
+        rig.store.put(short, Origin("snapshot", "model", 0, 0), Tags(), findable_from=len(short.hashes) - 1)
     assert "could not be used" in ask_rightly(restart(), "Why?", packs=["pack"]).notes
     assert restart().ask("Why?", packs=["pack"]).computed < PAGE
 
 
 def test_a_long_read_is_saved_on_the_way(restart, monkeypatch):
-    monkeypatch.setattr("byheart.kvcache.snapshots.CHECKPOINT_LINKS", 4)
+    monkeypatch.setattr("byheart.kvcache.snapshots.CHECKPOINT_BLOCKS", 4)
     rig, other, seen = restart(), restart(), []
     rig.before_run = lambda _: (
         rig.computed > 600 and not seen and seen.append(other.ask("?", file=prose(1, 1500), store=False))

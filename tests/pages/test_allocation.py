@@ -50,7 +50,7 @@ def test_the_probe_runs_once_and_again_if_its_file_is_damaged(start, home, tmp_p
 
 
 @pytest.mark.parametrize("hook", [True, False])
-def test_sheets_with_a_special_token_and_those_that_end_a_text_keep_8_bits(start, hook):
+def test_blocks_with_a_special_token_and_those_that_end_a_text_keep_8_bits(start, hook):
     runner = start(hook=hook).runner
     engine, tokens = runner.engine, runner.engine.tokenizer.encode(prose(0, 400))[:340]
     tokens[191] = engine.tokenizer.specials["<|im_start|>"].token

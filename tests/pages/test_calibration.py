@@ -30,8 +30,8 @@ def test_calibrated_profiles_mix_widths_and_are_reused(calibrated, start):
     rig = start(pages="small")
     fresh = rig.ask(prose(1, 700))
     assert fresh.answer.trace["pages"] == "small"
-    sheets = [KVBlock(rig.runner.engine.shape, b) for path in rig.files() for b in rig.store.open(path.stem).blobs]
-    widths = np.stack([sheet.widths() for sheet in sheets if sheet.widths().min() < 8])
+    blocks = [KVBlock(rig.runner.engine.shape, b) for path in rig.files() for b in rig.store.open(path.stem).blobs]
+    widths = np.stack([block.widths() for block in blocks if block.widths().min() < 8])
     assert len(np.unique(widths)) > 1 and widths.mean() == pytest.approx(3.08, abs=0.3)
     again = start(pages="small").ask(prose(1, 700))
     assert again.cached_tokens >= 640 and np.array_equal(again.logits, fresh.logits)

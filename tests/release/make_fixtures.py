@@ -65,9 +65,9 @@ def byheart(*arguments, stdin=""):
 
 
 def moments(path):
-    """A number for each sheet of a segment, which changes with any of its keys and values or with their order."""
-    sheets = [KVBlock(SHAPE, blob).decode().ravel() for blob in segments.read(path).blobs]
-    return [float(numbers @ np.cos(np.arange(len(numbers)))) for numbers in sheets]
+    """A number for each block of a segment, which changes with any of its keys and values or with their order."""
+    blocks = [KVBlock(SHAPE, blob).decode().ravel() for blob in segments.read(path).blobs]
+    return [float(numbers @ np.cos(np.arange(len(numbers)))) for numbers in blocks]
 
 
 def write_selector(home):

@@ -96,7 +96,7 @@ def test_a_pack_keeps_its_files_when_added_to_and_asks_for_its_paths(run, report
     assert report("read", "manual")["changed"] == ["lamp.md"]
 
 
-def test_sheets_stand_for_the_same_numbers(home, expected):
+def test_blocks_stand_for_the_same_numbers(home, expected):
     if expected["formats"] != [segments.VERSION, LAYOUT_VERSION]:
         pytest.skip("these segments are of an older format, and are read again")
     for name, known in expected["sheets"].items():

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from byheart.chat.reasoning import MARKERS, Thoughts
+from byheart.chat.reasoning import MARKERS, ReasoningParser
 from byheart.chat.tool_formats import GENERIC, NATIVE
-from byheart.chat.tool_parser import Calls
+from byheart.chat.tool_parser import ToolParser
 from byheart.engines import ternary
 from byheart.engines.base import Step
-from byheart.engines.llamacpp.paged_gpu.state import Layout
+from byheart.engines.llamacpp.paged_gpu.state import StateLayout
 from byheart.jobs.compare import report
 from byheart.jobs.compare.results import Run
 from byheart.jobs.compare.suites.questions import read_questions
@@ -65,10 +65,10 @@ def test_ternary_folder(random):
 @fuzzed(40)
 def test_llama_state(random):
     caches = random.choice(([[0, 1]], [[0], [1]]))
-    layout = Layout(SHAPE, caches, random.random() < 0.5, 1, random.random() < 0.5, bytes(random.choice((0, 12))))
+    layout = StateLayout(SHAPE, caches, random.random() < 0.5, 1, random.random() < 0.5, bytes(random.choice((0, 12))))
     state = layout.pack(np.ones((2, SHAPE[0], 1, *SHAPE[1:]), np.float16), 0)
     state = np.frombuffer(damage.of_bytes(random, state.tobytes(), random.choice((64, None))), np.uint8)
-    if found := Layout.of(state, SHAPE, [0, 96], 1, layout.tail):
+    if found := StateLayout.of(state, SHAPE, [0, 96], 1, layout.tail):
         assert found.pack(found.unpack(state, 0, 1), 0).tobytes() == state.tobytes()
     with suppress(ValueError):
         assert layout.unpack(state, 0, 1).shape == (2, SHAPE[0], 1, *SHAPE[1:])
@@ -99,7 +99,7 @@ def test_page_format(random):
     options = ["size=32", "shortlist", *map("{}={}".format, ("first", "recent", "shortlist"), numbers)]
     text = ",".join([random.choice(["k5v4", "small", "exact", "k16v2"]), *random.sample(options, random.randrange(4))])
     pages = PageFormat.parse(damage.of_text(random, text) if random.random() < 0.5 else text)
-    assert pages.policy() and pages.sheet_bytes(SHAPE) > 0
+    assert pages.policy() and pages.block_bytes(SHAPE) > 0
     assert PageFormat.parse(str(pages)).identity == pages.identity
 
 
@@ -130,10 +130,10 @@ def test_tool_calls(random):
     call = f"weather{form.middle}{arguments}"
     text = "Well. " + "".join(form.starts[0]) + (call + form.between if form.between else "") + call + form.end
     text = damage.of_text(random, text) if random.random() < 0.5 else text
-    said, calls = _streamed(random, text, Calls(form, tools, after_text=True).feed)
+    said, calls = _streamed(random, text, ToolParser(form, tools, after_text=True).feed)
     calls = [call for some in calls for call in some]
     if all(call.arguments.startswith("{") for call in calls):  # as the grammar ensures: a number has no end mark
-        assert ("".join(said), calls) == Calls(form, tools, after_text=True).feed(text, final=True)
+        assert ("".join(said), calls) == ToolParser(form, tools, after_text=True).feed(text, final=True)
     assert all(call.name == "weather" and call.arguments for call in calls)
 
 
@@ -143,6 +143,6 @@ def test_reasoning(random):
     words = [*markers, markers.opener[:3], markers.closer[:4], " ", "\n\n", "Hm.", "<"]
     text = random.choice(["", markers.opener]) + "".join(random.choices(words, k=random.randrange(7)))
     text = damage.of_text(random, text) if random.random() < 0.3 else text
-    thought, answer = map("".join, _streamed(random, text, Thoughts(markers, **options).feed))
-    assert (thought, answer) == Thoughts(markers, **options).feed(text, final=True)
+    thought, answer = map("".join, _streamed(random, text, ReasoningParser(markers, **options).feed))
+    assert (thought, answer) == ReasoningParser(markers, **options).feed(text, final=True)
     assert text.endswith(answer)

@@ -39,7 +39,7 @@ def test_segment(random):
     data = data[:12] + struct.pack("<IQ", len(index), xxhash.xxh3_64_intdigest(body)) + body
     with suppress(DamagedError):
         found = segments.read(written(damage.of_bytes(random, data, 24) if random.random() < 0.1 else data))
-        assert segments.decode(np.frombuffer(b"".join(segments.encode(found)), np.uint8)).links == found.links
+        assert segments.decode(np.frombuffer(b"".join(segments.encode(found)), np.uint8)).hashes == found.hashes
         with suppress(ValueError):  # as kvcache/blocks.py expects
             assert all(KVBlock(SHAPE, blob).decode().shape[1:3] == SHAPE[:2] for blob in found.blobs)
 
@@ -99,7 +99,7 @@ def test_selector(random):
     data = seed("home/selectors/*")
     for each in read_selectors(written(damage.of_json(random, data)), json.loads(data)["origin"], *SHAPE[:2]).values():
         pages = PageFormat(5, 4, selector=each)
-        assert pages.policy() and pages.sheet_bytes(SHAPE) > 0 and np.isfinite(each.biases).all()
+        assert pages.policy() and pages.block_bytes(SHAPE) > 0 and np.isfinite(each.biases).all()
 
 
 @fuzzed(100)

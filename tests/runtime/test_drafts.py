@@ -3,13 +3,13 @@ import pytest
 
 import byheart
 from byheart.protocol import Sampling
-from byheart.runtime.speculative import MOST_DRAFTS, Drafter
+from byheart.runtime.speculative import MOST_DRAFTS, NgramDrafter
 from tests.rig import prose
 
 
 def follow(prompt, answer):
     """The steps that an answer takes, and the drafts wasted on the way."""
-    drafter, at, steps, wasted = Drafter(prompt), 1, 0, 0
+    drafter, at, steps, wasted = NgramDrafter(prompt), 1, 0, 0
     drafter.add(answer[0])
     while at < len(answer):
         drafts, steps = drafter.draft(len(answer) - at - 1), steps + 1
@@ -34,7 +34,7 @@ def test_drafting_stops_where_it_does_not_pay():
 
 
 def test_the_longest_match_wins_over_the_latest():
-    drafter = Drafter([1, 2, 3, 4, 5, 6, 9, 4, 8, 1, 2, 3])
+    drafter = NgramDrafter([1, 2, 3, 4, 5, 6, 9, 4, 8, 1, 2, 3])
     drafter.add(4)
     assert drafter.draft(1) == [5] and drafter.draft(0) == []
 
@@ -53,7 +53,7 @@ def test_drafts_change_neither_the_answer_nor_what_is_stored(start, eager, setti
         rig = start(empty=True, drafts=drafts, **settings)
         sampling = Sampling(temperature=temperature, seed=3, logit_bias=dict.fromkeys(range(97, 100), 8))
         *_, answer = rig.runner.submit(rig.request(prose(0, 90) + "abcabbca" * 3, max_tokens=100, sampling=sampling))
-        stored = [link.tokens for path in rig.files() for link in rig.store.open(path.stem).links]
+        stored = [block_hash.tokens for path in rig.files() for block_hash in rig.store.open(path.stem).hashes]
         results.append((answer.text, answer.usage, stored))
     assert 0 < answer.trace["drafts_accepted"] < answer.trace["tokens_drafted"]
     assert results[0] == results[1] and answer.usage.completion_tokens == 100

@@ -40,15 +40,15 @@ def catalogue_locked(rig):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_namespace_that_holds_every_seat_gives_one_up_and_loses_nothing(start, tiny_of, monkeypatch, way):
-    monkeypatch.setattr(fairness, "STINT_ROUNDS", 10)
+    monkeypatch.setattr(fairness, "TIME_SLICE_ROUNDS", 10)
     arch, settings = WAYS[way]
     rig, ended = start(tiny_of(arch), pages="exact", **settings), []
-    expected, seats = rig.ask("Go.", max_tokens=60).answer.text, rig.runner.engine.sequences
+    expected, slots = rig.ask("Go.", max_tokens=60).answer.text, rig.runner.engine.sequences
     rig.logits, late = [], []
 
     def arrive(steps):
-        assert len(steps) <= seats
-        if len(steps) == seats and all(step.decoding for step in steps) and not late:
+        assert len(steps) <= slots
+        if len(steps) == slots and all(step.decoding for step in steps) and not late:
             late.append(rig.runner.submit(rig.request("Why?", namespace="light"), note))
 
     def note(event):
@@ -56,9 +56,9 @@ def test_a_namespace_that_holds_every_seat_gives_one_up_and_loses_nothing(start,
             ended.append(rig.runner.scheduler.load)
 
     with held(rig, arrive) as submit:
-        jobs = [submit("Go.", max_tokens=60, namespace="heavy") for _ in range(seats)]
+        jobs = [submit("Go.", max_tokens=60, namespace="heavy") for _ in range(slots)]
     assert {answer(job).text for job in jobs} == {expected}
-    assert [sum(load) for load in ended] == [seats]
+    assert [sum(load) for load in ended] == [slots]
 
 
 def test_namespaces_take_turns_at_a_snapshot_engine(start):
@@ -132,7 +132,7 @@ def test_reading_waits_for_a_store_that_is_far_behind_and_can_be_cancelled(rig, 
     assert ended.finish_reason == "cancelled" and 0 < ended.trace["tokens_read"] <= rig.runner.engine.batch
 
 
-@pytest.mark.parametrize(("owner", "name"), [(retrieval.Attacher, "sources"), (Traces, "record")])
+@pytest.mark.parametrize(("owner", "name"), [(retrieval.Retriever, "sources"), (Traces, "record")])
 def test_the_end_of_one_request_stops_no_other(rig, monkeypatch, owner, name):
     reached, released, real = threading.Event(), threading.Event(), getattr(owner, name)
 

@@ -5,8 +5,8 @@ import pytest
 from pydantic import ValidationError
 
 from byheart.server import json_input
-from byheart.server.errors import Fault
-from byheart.server.openai.chat import Chat
+from byheart.server.errors import APIError
+from byheart.server.openai.chat import ChatCompletionRequest
 from tests.server.serving import CITY
 from tests.server.test_responses import CODEX
 
@@ -92,7 +92,7 @@ def test_what_is_no_json_object_is_refused(server, data):
 @pytest.mark.parametrize("value", ["[]", "0", '""', '{"a":"\\\\"}'])
 def test_a_body_of_countless_values_is_refused_unparsed(monkeypatch, value):
     monkeypatch.setattr(json_input.json, "loads", lambda *_, **__: pytest.fail("It was parsed."))
-    with pytest.raises(Fault, match="over 300,000 JSON values"):
+    with pytest.raises(APIError, match="over 300,000 JSON values"):
         json_input.load_json(f'{{"a": "\\"", "b": [{",".join([value] * 300_000)}]}}'.encode())
 
 
@@ -107,7 +107,7 @@ def test_a_body_of_countless_values_is_refused_unparsed(monkeypatch, value):
 )
 def test_checking_stops_at_the_first_wrong_item(fields):
     with pytest.raises(ValidationError) as caught:
-        Chat.model_validate({"messages": HELLO, **fields})
+        ChatCompletionRequest.model_validate({"messages": HELLO, **fields})
     assert caught.value.error_count() == 1
 
 

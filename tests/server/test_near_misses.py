@@ -9,7 +9,7 @@ from openai.resources import chat, completions, responses
 
 from byheart.app.roles import Roles
 from byheart.server.anthropic import protocol
-from byheart.server.errors import Fault
+from byheart.server.errors import APIError
 from byheart.server.names import Names, UnknownModel
 from byheart.server.ollama import routes as ollama_api
 from byheart.server.openai import chat as openai_chat
@@ -61,8 +61,13 @@ def test_no_field_of_a_real_client_is_a_near_miss():
     names = {name for method in methods for name in inspect.signature(method).parameters}
     names |= {*ollama.Options.model_fields, *OF_OTHER_SERVERS.split()}
     assert {"prompt_cache_key", "context_management", "num_ctx"} <= names
-    shapes = [openai_chat.Chat, openai_completions.Completion, responses_protocol.Ask, protocol.Ask]
-    for shape in [*shapes, ollama_api.Chat, ollama_api.Generate, ollama_api.Options]:
+    shapes = [
+        openai_chat.ChatCompletionRequest,
+        openai_completions.CompletionRequest,
+        responses_protocol.ResponsesRequest,
+        protocol.MessagesRequest,
+    ]
+    for shape in [*shapes, ollama_api.OllamaChatRequest, ollama_api.GenerateRequest, ollama_api.OllamaOptions]:
         unknown = names - {field.alias or name for name, field in shape.model_fields.items()}
         assert {name: meant for name in unknown if (meant := shape.model_construct().meant(name))} == {}
 
@@ -88,7 +93,7 @@ def names(home, tiny_path):
     ],
 )
 def test_a_near_miss_of_a_name_is_not_found(names, slip, meant):
-    with pytest.raises(Fault, match=f"Did you mean '{meant}'") as caught:
+    with pytest.raises(APIError, match=f"Did you mean '{meant}'") as caught:
         names.choose(slip)
     assert caught.value.status == 404 and not isinstance(caught.value, UnknownModel)
 

@@ -34,7 +34,7 @@ def replaying(sdk, writer):
 
 
 def test_chat_gives_each_call_its_own_index_and_id():
-    writer = chat.ChatWriter(chat.Chat(messages=HELLO, stream=True))
+    writer = chat.ChatWriter(chat.ChatCompletionRequest(messages=HELLO, stream=True))
     with replaying(openai.OpenAI, writer).chat.completions.stream(model="m", messages=HELLO) as stream:
         message = stream.get_final_completion().choices[0].message
     assert (message.reasoning_content, message.content) == ("Hm", ANSWER.text)
@@ -46,7 +46,7 @@ def test_chat_gives_each_call_its_own_index_and_id():
 
 def test_responses_gives_a_custom_tool_its_text():
     tools = [{"type": "function", "name": "weather"}, {"type": "custom", "name": "patch"}]
-    writer = ResponseWriter(responses_protocol.Ask(input="Hello", tools=tools, stream=True))
+    writer = ResponseWriter(responses_protocol.ResponsesRequest(input="Hello", tools=tools, stream=True))
     with replaying(openai.OpenAI, writer).responses.stream(model="m", input="Hello") as stream:
         items = [event for event in stream if event.type.startswith("response.output_item")]
         thought, message, call, custom = stream.get_final_response().output
@@ -58,7 +58,7 @@ def test_responses_gives_a_custom_tool_its_text():
 
 
 def test_anthropic_corrects_the_counts_that_it_began_with():
-    writer = MessageWriter(protocol.Ask(messages=HELLO, max_tokens=9, stream=True))
+    writer = MessageWriter(protocol.MessagesRequest(messages=HELLO, max_tokens=9, stream=True))
     with replaying(anthropic.Anthropic, writer).messages.stream(model="m", messages=HELLO, max_tokens=9) as stream:
         message = stream.get_final_message()
     thought, text, *uses = message.content
@@ -72,7 +72,7 @@ def test_anthropic_corrects_the_counts_that_it_began_with():
 
 
 def test_ollama_gives_arguments_as_objects():
-    lines = streamed(ollama_api.LineWriter(ollama_api.Chat(messages=HELLO))).splitlines()
+    lines = streamed(ollama_api.LineWriter(ollama_api.OllamaChatRequest(messages=HELLO))).splitlines()
     messages = [ollama.ChatResponse(**json.loads(line)).message for line in lines]
     assert "".join(message.content for message in messages) == ANSWER.text
     assert [c.function.arguments for m in messages for c in m.tool_calls or []] == [{"city": "Oslo"}, {"input": "a\nb"}]

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from byheart.kvcache.session import chain
+from byheart.kvcache.session import hash_blocks
 from byheart.store import Origin, Segment, Tags
 
 
-def segment(number, links=2, size=1000):
+def segment(number, hashes=2, size=1000):
     rng = np.random.default_rng(number)
-    tokens = rng.integers(100, 1000, 64 * links).tolist()
-    return Segment(chain(b"seed", tokens), [rng.integers(0, 256, size, np.uint8) for _ in range(links)])
+    tokens = rng.integers(100, 1000, 64 * hashes).tolist()
+    return Segment(hash_blocks(b"seed", tokens), [rng.integers(0, 256, size, np.uint8) for _ in range(hashes)])
 
 
 def put(store, number, *, holders=(), sources=(), depth=0, used=None, namespace=""):
@@ -21,7 +21,7 @@ def put(store, number, *, holders=(), sources=(), depth=0, used=None, namespace=
 
 def present(store, numbers):
     """Those of the samples that the store has, once its rows are seen to agree with its files."""
-    found = {number for number in numbers if all(store.find(segment(number).links))}
+    found = {number for number in numbers if all(store.find(segment(number).hashes))}
     assert {path.name for path in store.folder.glob("*")} == {f"{segment(number).name}.seg" for number in found}
     assert store.usage()["bytes"] == sum(path.stat().st_size for path in store.folder.glob("*"))
     return found

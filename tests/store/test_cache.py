@@ -15,7 +15,7 @@ SIZE = sum(map(len, segments.encode(segment(0))))  # of every sample
 
 
 def test_reading_an_empty_store_creates_nothing(store):
-    assert store.find(segment(1).links) == [[], []]
+    assert store.find(segment(1).hashes) == [[], []]
     assert (store.usage()["bytes"], store.verify()) == (0, (0, {}))
     store.prune(0, one_offs=True)
     assert not store.folder.parent.exists()

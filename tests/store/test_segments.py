@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xxhash
 
-from byheart.store import DamagedError, Link, Segment, segments
+from byheart.store import BlockHash, DamagedError, Segment, segments
 from tests.store.samples import segment
 
 
@@ -22,16 +22,16 @@ def file_with(index, body):
 
 
 def test_version_1_has_the_documented_layout():
-    written = b"".join(segments.encode(Segment([Link(b"\xab", [7, 8])], [np.arange(3, dtype=np.uint8)])))
+    written = b"".join(segments.encode(Segment([BlockHash(b"\xab", [7, 8])], [np.arange(3, dtype=np.uint8)])))
     assert written == file_with({"links": [["ab", [7, 8]]], "blobs": [3]}, b"\0\1\2")
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_file_gives_back_its_links_and_aligned_blobs(tmp_path, seed):
-    made = segment(seed, links=seed + 1, size=random.Random(seed).randint(1, 300))
+def test_a_file_gives_back_its_hashes_and_aligned_blobs(tmp_path, seed):
+    made = segment(seed, hashes=seed + 1, size=random.Random(seed).randint(1, 300))
     (tmp_path / "file").write_bytes(b"".join(segments.encode(made)))
     back = segments.read(tmp_path / "file")
-    assert back.links == made.links
+    assert back.hashes == made.hashes
     assert [blob.tobytes() for blob in back.blobs] == [blob.tobytes() for blob in made.blobs]
     assert all(blob.ctypes.data % 64 == 0 for blob in back.blobs)
 

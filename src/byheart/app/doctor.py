@@ -144,10 +144,10 @@ def _store(settings: Settings, problems: list[str]) -> dict[str, Any]:
     nearest = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         problems.append(f"Cannot write in {nearest}. Correct its permissions, or set BYHEART_HOME.")
-    library = PackStore(settings.home)
-    for name in library.names():
+    pack_store = PackStore(settings.home)
+    for name in pack_store.names():
         with _noting(problems):
-            library.open(name)
+            pack_store.open(name)
     memories = Memories(settings.home)
     listed, faults = memories.all()
     problems += map(str, faults)
@@ -155,14 +155,14 @@ def _store(settings: Settings, problems: list[str]) -> dict[str, Any]:
         with _noting(problems):
             memories.open(memory.name)
     with closing(Store(settings.home, settings.quota)) as store:
-        usage, room = store.usage(), store.disk_room()
+        usage, free_bytes = store.usage(), store.disk_free_bytes()
         on_disk = [path.stat().st_size for path in store.folder.glob("*.seg") if path.is_file()]
-    if settings.store and room <= 0:
+    if settings.store and free_bytes <= 0:
         problems.append("The disk has no room for pages. Free some space, or set BYHEART_HOME.")
     if sum(on_disk) < usage["bytes"]:
         problems.append("Some segments are missing or cut short. Run `byheart store verify`.")
     fields = {name: usage[name] for name in ("segments", "bytes", "quota")}
-    return {"on": settings.store, "packs": len(library.names()), **fields, "disk_room_bytes": max(room, 0)}
+    return {"on": settings.store, "packs": len(pack_store.names()), **fields, "disk_room_bytes": max(free_bytes, 0)}
 
 
 def _router(settings: Settings, warnings: list[str]) -> str:

@@ -16,7 +16,7 @@ from byheart.memories import Memory
 from byheart.packs import Document, PackFile, PackStore, Skipped, Update, read_paths
 from byheart.packs.updates.revision import UNNAMED
 from byheart.protocol import Message, Request, Sampling
-from byheart.runtime.trace import keeping_failure, since
+from byheart.runtime.trace import since, tracing_failure
 from byheart.settings import Settings
 from byheart.store import Store
 from byheart.work import Job
@@ -62,7 +62,7 @@ class Host:
         self.settings, self.progress, self.model = settings, progress, model
         self.roles = Roles(settings, progress)
         self.memories = self.roles.memories
-        self.library = PackStore(settings.home)
+        self.pack_store = PackStore(settings.home)
         self.store = Store(settings.home, settings.quota)
         self.pool = Pool(self.store, progress=progress)
 
@@ -85,7 +85,7 @@ class Host:
         given = [name for name, value in options.items() if value is not None]
         known: dict[str, Any] = {"role_asked": asked}
         with ExitStack() as lease:
-            with keeping_failure(self.settings, known, "store" not in given or bool(options["store"])):
+            with tracing_failure(self.settings, known, "store" not in given or bool(options["store"])):
                 request = replace(self.request(prompt, options), chat=chat, steps_ms={"opening": since(started)})
                 question = next((m["content"] for m in reversed(request.messages) if m["role"] == "user"), "")
                 choice = self.roles.choose(asked, question, download=True)
@@ -108,7 +108,7 @@ class Host:
         if system := given.pop("system", None):
             messages.insert(0, {"role": "system", "content": system})
         began = time.time()
-        packs, candidates = open_packs([self.library], [_name(pack) for pack in _listed(given.pop("packs", ()))])
+        packs, candidates = open_packs([self.pack_store], [_name(pack) for pack in _listed(given.pop("packs", ()))])
         documents, skipped = open_documents(given.pop("files", ()), given.pop("texts", ()))
         sampling = {option.name: given.pop(option.name) for option in fields(Sampling) if option.name in given}
         return Request(
@@ -126,7 +126,7 @@ class Host:
         """Make or update a pack, with the role's model and adapter."""
         choice, check = self.reading_role(role), self.pool.require_open
         check()
-        change = PackChange.of(self.store, self.library, name, update, report=self.until_closed(report), check=check)
+        change = PackChange.of(self.store, self.pack_store, name, update, report=self.until_closed(report), check=check)
         adapter = self.roles.adapter(choice, download=True)
         with self.runner(choice) as runner:
             return make_pack(runner, change, adapter, whole=whole)
@@ -142,7 +142,7 @@ class Host:
     ) -> Iterator[Pack]:
         """Read what the store lacks of each pack, with the role's model and adapter."""
         choice, began = self.reading_role(role), time.time()
-        files = [self.library.open(_name(pack)) for pack in packs]
+        files = [self.pack_store.open(_name(pack)) for pack in packs]
         adapter, check = self.roles.adapter(choice, download=True), self.pool.require_open
         report = self.until_closed(report)
         with self.runner(choice) as runner:

@@ -167,14 +167,14 @@ class Pool:
         with self._changed:
             for _ in range(_WAIT_SECONDS * 10):  # jobs end without telling us
                 self.require_open()
-                if key in self._entries or self._make_room(size):
+                if key in self._entries or self._evict_for(size):
                     entry = self._entries[key] = self._entries.pop(key, _Entry(size))
                     entry.leases += 1
                     return entry
                 self._changed.wait(0.1)
         raise BusyError("The memory budget is taken by models in use, so this one cannot load. Try again shortly.")
 
-    def _make_room(self, size: int) -> bool:
+    def _evict_for(self, size: int) -> bool:
         while self._budget is not None and self._entries:
             if size + sum(entry.bytes for entry in self._entries.values()) <= self._budget:
                 break

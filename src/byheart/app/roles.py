@@ -10,7 +10,7 @@ from typing import Any
 
 from byheart import models
 from byheart.app import router
-from byheart.app.memories.adapter import recall
+from byheart.app.memories.adapter import memory_adapter
 from byheart.app.packs.manager import open_packs
 from byheart.app.pool import Pool, require_local
 from byheart.engines.base import Adapter
@@ -55,7 +55,7 @@ class Roles:
         self._settings, self._progress = settings, progress
         self._roles = list(settings.roles.values())
         self.router = router.Router(settings.home, self._roles)
-        self._library = PackStore(settings.home)
+        self._pack_store = PackStore(settings.home)
         self.memories = Memories(settings.home)
         self._adapters: dict[tuple[str, Path], tuple[str, Adapter]] = {}
         self._preset_for_adapter = functools.cache(preset_for_adapter)
@@ -125,7 +125,7 @@ class Roles:
         messages = list(request.messages)
         if role.system and not request.raw and all(message["role"] != "system" for message in messages):
             messages.insert(0, {"role": "system", "content": role.system})
-        packs, candidates = open_packs([self._library], role.packs)
+        packs, candidates = open_packs([self._pack_store], role.packs)
         sampling = {name: value for name, value in _sampling(role).items() if name not in given}
         limits = {name: getattr(role, name) for name in ("max_tokens", "stop") if name not in given}
         return replace(
@@ -142,7 +142,7 @@ class Roles:
         choice = self.with_memory(choice)
         settings, home = self.settings(choice), self._settings.home
         if choice.memory:
-            return recall(self.memories, choice.memory, settings, download=download, progress=self._progress)
+            return memory_adapter(self.memories, choice.memory, settings, download=download, progress=self._progress)
         if not (choice.role and (name := choice.role.adapter)):
             return None
         require_local(settings, "An adapter")

@@ -12,7 +12,7 @@ from typing import Any
 
 from byheart.chat.reasoning import MARKERS, THINK
 from byheart.chat.template import Template, plain
-from byheart.chat.tool_formats import GENERIC, NATIVE, PARAMETER, CallFormat, as_plain_chat
+from byheart.chat.tool_formats import GENERIC, NATIVE, PARAMETER, ToolFormat, as_plain_chat
 from byheart.errors import InputError
 from byheart.protocol import Message, Request
 
@@ -29,13 +29,13 @@ _REASONING: dict[bool | None, dict[str, Any]] = {
 class Opening:
     """Where a prompt leaves off."""
 
-    dialect: "Dialect"
-    form: CallFormat = GENERIC
+    chat_format: "ChatFormat"
+    form: ToolFormat = GENERIC
     thinking: bool = False  # whether that is inside the reasoning
     prefill: str = ""  # the start of the answer, if the caller wrote it
 
 
-class Dialect:
+class ChatFormat:
     def __init__(self, template: Template) -> None:
         self.template = template
         source, specials = template.source or "", template.tokenizer.specials
@@ -66,7 +66,7 @@ class Dialect:
         return self._begin(text, form, prefill, reasoning, request.messages[-1]["content"] if prefill else "")
 
     def _begin(
-        self, text: str, form: CallFormat, prefill: str, reasoning: bool | None, unguarded: str
+        self, text: str, form: ToolFormat, prefill: str, reasoning: bool | None, unguarded: str
     ) -> tuple[str, Opening]:
         opener, closer = self.markers
         thinking = bool(self.template.source) and text.rstrip().endswith(opener)
@@ -80,7 +80,7 @@ class Dialect:
 
     def _chat(
         self, request: Request, messages: list[Message], today: datetime, variables: Mapping[str, Any]
-    ) -> tuple[str, CallFormat]:
+    ) -> tuple[str, ToolFormat]:
         if not request.tools and not any(m["role"] == "tool" or m.get("tool_calls") for m in messages):
             return self.template.render(messages, today, **variables), GENERIC
         tools = self.template.guard(
@@ -96,7 +96,7 @@ class Dialect:
 
     def _render_native(
         self,
-        form: CallFormat,
+        form: ToolFormat,
         messages: Sequence[Message],
         tools: Sequence[Mapping[str, Any]],
         today: datetime,
@@ -107,7 +107,7 @@ class Dialect:
         return self.template.render(messages if form.between else _one_by_one(messages), today, **listed, **variables)
 
     @functools.cached_property
-    def _native(self) -> CallFormat | None:
+    def _native(self) -> ToolFormat | None:
         """The format in which the template writes a call, provided that it also shows tools and results."""
         argument = {"type": "string", "description": "?"}
         parameters = {"type": "object", "properties": {"probe_key": argument}, "required": ["probe_key"]}

@@ -1,4 +1,4 @@
-"""Blocks: the texts that packs bring into a prompt, each a whole pack or one passage."""
+"""Chunks: the texts that packs bring into a prompt, each a whole pack or one passage."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,20 +8,20 @@ from byheart.packs import PackFile, Passage
 
 
 @dataclass(frozen=True)
-class Block:
+class Chunk:
     text: str
     whole: bool
     digest: str
     owner: str = ""  # the tag of the saved pack that it comes from; files that are just attached have none
     namespace: str = ""  # that pack's
-    file: Path | None = None  # the saved pack's, if the block is all of it
+    file: Path | None = None  # the saved pack's, if the chunk is all of it
 
     @property
     def tag(self) -> str:
         return self.owner + self.digest
 
     @classmethod
-    def of(cls, pack: PackFile, passage: Passage | None = None) -> "Block":
+    def of(cls, pack: PackFile, passage: Passage | None = None) -> "Chunk":
         owner = pack_tag(pack.name, pack.namespace) if pack.name else ""
         if passage is None:
             return cls(pack.text(), True, pack.digest, owner, pack.namespace, pack.path)

@@ -1,4 +1,4 @@
-"""Keeps a reply to its schema and its tools, by masking logits. Only requests that have either import this."""
+"""Keeps an answer to its schema and its tools, by masking logits. Only requests that have either import this."""
 
 import threading
 import weakref
@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from byheart.chat.chat_format import Dialect, Opening
+from byheart.chat.chat_format import ChatFormat, Opening
 from byheart.chat.grammar import Grammars, bare, one_line
 from byheart.engines.base import Logits
 from byheart.errors import InputError
@@ -20,8 +20,8 @@ class Constraint:
 
     def __init__(self, request: Request, opening: Opening, notes: list[str]) -> None:
         with _making:
-            if not (compiler := _compilers.get(opening.dialect)):
-                compiler = _compilers[opening.dialect] = _Compiler(opening.dialect)
+            if not (compiler := _compilers.get(opening.chat_format)):
+                compiler = _compilers[opening.chat_format] = _Compiler(opening.chat_format)
         self._matchers, vocabulary = compiler.matchers(request, opening, notes), compiler.vocabulary
         if request.answer_schema is not None and opening.prefill:
             self._matchers = self._matchers[:1]
@@ -53,9 +53,9 @@ class Constraint:
 class _Compiler:
     """One model's. An agent sends the same tools with every request, and compiling them takes longer than a token."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        endings = sorted(dialect.template.tokenizer.endings) or None
-        self.vocabulary = LLTokenizer(TokenizerWrapper(_Pieces(dialect)), eos_token=endings)
+    def __init__(self, chat_format: ChatFormat) -> None:
+        endings = sorted(chat_format.template.tokenizer.endings) or None
+        self.vocabulary = LLTokenizer(TokenizerWrapper(_Pieces(chat_format)), eos_token=endings)
         self._remembered: dict[str, tuple[list[LLMatcher], list[str]]] = {}
         self._lock = threading.Lock()
 
@@ -88,9 +88,9 @@ class _Compiler:
 
 def _grammars(request: Request, opening: Opening, notes: list[str]) -> list[str]:
     """The schema's comes first. In one grammar, the lexer could not tell a bare call from a JSON answer."""
-    dialect, schema = opening.dialect, request.answer_schema
-    may_think = dialect.thinks and request.reasoning is not False and not opening.prefill
-    grammars = Grammars(dialect.markers, thinking=opening.thinking, may_think=may_think, notes=notes)
+    chat_format, schema = opening.chat_format, request.answer_schema
+    may_think = chat_format.thinks and request.reasoning is not False and not opening.prefill
+    grammars = Grammars(chat_format.markers, thinking=opening.thinking, may_think=may_think, notes=notes)
     answers = [] if schema is None else [grammars.json(schema)]
     if tools := request.callable_tools:
         text = schema is None and request.tool_choice == "auto"
@@ -109,9 +109,9 @@ class _Pieces:
 
     bos_token_id = None
 
-    def __init__(self, dialect: Dialect) -> None:
-        tokenizer = dialect.template.tokenizer
-        pieces = [b"" if token in tokenizer.endings else dialect.piece(token) for token in range(tokenizer.size)]
+    def __init__(self, chat_format: ChatFormat) -> None:
+        tokenizer = chat_format.template.tokenizer
+        pieces = [b"" if token in tokenizer.endings else chat_format.piece(token) for token in range(tokenizer.size)]
         self.special_token_ids = [token for token, piece in enumerate(pieces) if not piece]
         self.tokens = [piece or b"<%d>" % token for token, piece in enumerate(pieces)]
         self.eos_token_id = min(tokenizer.endings, default=0)
@@ -122,5 +122,5 @@ class _Pieces:
         return [self._bytes[byte] for byte in text if byte in self._bytes]
 
 
-_compilers: weakref.WeakKeyDictionary[Dialect, _Compiler] = weakref.WeakKeyDictionary()
+_compilers: weakref.WeakKeyDictionary[ChatFormat, _Compiler] = weakref.WeakKeyDictionary()
 _making = threading.Lock()

@@ -1,4 +1,4 @@
-"""The grammars that a reply must follow, in llguidance's dialect of Lark."""
+"""The grammars that an answer must follow, in llguidance's dialect of Lark."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from llguidance import LLMatcher
 
 from byheart.chat.reasoning import Markers
 from byheart.chat.schemas import Schema, closed, parameter_schemas, required, string_choices, types_of
-from byheart.chat.tool_formats import FUNCTION_END, PARAMETER, PARAMETER_END, CallFormat
+from byheart.chat.tool_formats import FUNCTION_END, PARAMETER, PARAMETER_END, ToolFormat
 from byheart.errors import InputError
 from byheart.protocol import Tool
 
@@ -19,7 +19,7 @@ _COMMON = '%llguidance {"no_forcing": true}\nANY: /(?s:.*)/\nGAP: /[ \\n]{1,4}/\
 
 class Grammars:
     def __init__(self, markers: Markers, *, thinking: bool, may_think: bool, notes: list[str]) -> None:
-        """A reply starts inside its reasoning if it is `thinking`, and otherwise `may_think` first."""
+        """An answer starts inside its reasoning if it is `thinking`, and otherwise `may_think` first."""
         self._markers, self._thinking, self._may_think, self._notes = markers, thinking, may_think, notes
 
     def json(self, schema: Schema) -> str:
@@ -28,7 +28,7 @@ class Grammars:
                 return self._whole(f"GAP? value\nvalue: {rule}", self._may_think)
         raise InputError(f"The schema cannot be used: {fault}. Correct it, or simplify it.")
 
-    def calls(self, form: CallFormat, tools: Sequence[Tool], *, parallel: bool, text: bool) -> str:
+    def calls(self, form: ToolFormat, tools: Sequence[Tool], *, parallel: bool, text: bool) -> str:
         """Calls of `tools`. With `text`, free text may come before them or stand alone."""
         rules = [f"arguments_{n}: {self._arguments(form, tool, n)}" for n, tool in enumerate(tools)]
         named = [f"{_quoted(tool.name + form.middle)} arguments_{n}" for n, tool in enumerate(tools)]
@@ -48,11 +48,11 @@ class Grammars:
             answer += " | " + self._text(form, tools)
         return self._whole("\n".join([answer, *rules]), self._may_think or text)
 
-    def text(self, form: CallFormat, tools: Sequence[Tool]) -> str:
+    def text(self, form: ToolFormat, tools: Sequence[Tool]) -> str:
         """Any text without a call."""
         return self._whole(self._text(form, tools), True)
 
-    def _text(self, form: CallFormat, tools: Sequence[Tool]) -> str:
+    def _text(self, form: ToolFormat, tools: Sequence[Tool]) -> str:
         return (
             f"TEXT?\nTEXT: /(?s:.+)/ & ANSWER & ~(ANY {_choice(form.openers([tool.name for tool in tools]))} ANY)\n"
             f"ANSWER: ANY & ~(/\\s*/ {_quoted(self._markers.opener)} ANY)"
@@ -66,7 +66,7 @@ class Grammars:
             return f"{_COMMON}start: thought? answer\nthought[lazy]: GAP? {opener} ANY {closer}\nanswer: {answer}"
         return f"{_COMMON}start: answer\nanswer: {answer}"
 
-    def _arguments(self, form: CallFormat, tool: Tool, number: int) -> str:
+    def _arguments(self, form: ToolFormat, tool: Tool, number: int) -> str:
         schema = {**tool.parameters, "type": "object"}
         if not schema.get("properties") and ("properties" in schema or not tool.parameters):
             schema.setdefault("additionalProperties", False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from byheart.protocol import Request
 
-ANSWER_ROOM = 64  # packs give way until the answer has this much
-CHAT_ANSWER_ROOM = 256  # and a saved chat's earlier turns until it has this much
+ANSWER_BUDGET = 64  # packs give way until the answer has this much
+CHAT_ANSWER_BUDGET = 256  # and a saved chat's earlier turns until it has this much
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class History:
     """A request with some of its turns."""
 
     request: Request
-    room: int  # the tokens that its prompt should leave for the answer
+    budget: int  # the tokens that its prompt should leave for the answer
     notes: list[str]
 
 
@@ -27,7 +27,7 @@ def histories(request: Request, window: int, most_characters: int) -> Iterator[H
     messages, wanted = request.messages, request.max_tokens or window
     questions = [index for index, message in enumerate(messages) if message["role"] == "user"]
     if not request.chat or len(questions) < 2:
-        yield History(request, min(wanted, ANSWER_ROOM), [])
+        yield History(request, min(wanted, ANSWER_BUDGET), [])
         return
     last = len(questions) - 1
     steps = [2**power for power in range(last.bit_length())]
@@ -36,7 +36,7 @@ def histories(request: Request, window: int, most_characters: int) -> Iterator[H
         note = f"The window is full, so the first {dropped} of the chat's {len(questions)} turns left the prompt."
         notes = [note] if dropped else []
         if dropped == last:
-            yield History(replace(request, messages=kept), min(wanted, ANSWER_ROOM), notes)
+            yield History(replace(request, messages=kept), min(wanted, ANSWER_BUDGET), notes)
         elif sum(len(message["content"]) for message in kept) <= most_characters:
-            room = min(wanted, CHAT_ANSWER_ROOM, window // 4)
-            yield History(replace(request, messages=kept), room, notes)
+            budget = min(wanted, CHAT_ANSWER_BUDGET, window // 4)
+            yield History(replace(request, messages=kept), budget, notes)

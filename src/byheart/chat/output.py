@@ -1,4 +1,4 @@
-"""From logits to an answer. Text passes through `Thoughts`, then `Calls`, then `Stops`."""
+"""From logits to an answer. Text passes through `ReasoningParser`, then `ToolParser`, then `StopFilter`."""
 
 import codecs
 from collections import deque
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from byheart.chat.prompt import Prompt
-from byheart.chat.reasoning import Thoughts, undecided
+from byheart.chat.reasoning import ReasoningParser, undecided
 from byheart.chat.sampler import Sampler, log_probabilities
 from byheart.chat.template import Template
-from byheart.chat.tool_parser import Calls
+from byheart.chat.tool_parser import ToolParser
 from byheart.engines.base import Logits
 from byheart.protocol import Event, FinishReason, Logprob, Reasoning, Request, Text, ToolCall
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from byheart.chat.constraint import Constraint
 
 
-class Stops:
+class StopFilter:
     """Passes text through, holding back what may be the start of a stop sequence."""
 
     def __init__(self, sequences: Sequence[str]) -> None:
@@ -36,7 +36,7 @@ class Stops:
         return text[:cut]
 
 
-class Reply:
+class OutputProcessor:
     """Takes the logits for one token after another until it has a `finish_reason`."""
 
     def __init__(self, template: Template, request: Request, prompt: Prompt, limit: int) -> None:
@@ -46,14 +46,16 @@ class Reply:
         self._constraint = _constraint(request, prompt) if structured or request.tools else None
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         verbatim = request.raw or not template.source or bool(opening.prefill)
-        self._piece = template.tokenizer.piece if verbatim and not self._constraint else opening.dialect.piece
-        markers = None if verbatim else opening.dialect.markers
-        self._thoughts = Thoughts(markers, thinking=opening.thinking, trim=structured and not opening.prefill)
+        self._piece = template.tokenizer.piece if verbatim and not self._constraint else opening.chat_format.piece
+        markers = None if verbatim else opening.chat_format.markers
+        self._reasoning_parser = ReasoningParser(
+            markers, thinking=opening.thinking, trim=structured and not opening.prefill
+        )
         # Some templates have no switch, so a model that starts to reason when it should not is made to stop at once.
         self._closing = template.tokens(f"\n\n{markers.closer}") if markers and request.reasoning is False else []
         tools = () if structured and opening.prefill else request.callable_tools
-        self._calls = Calls(opening.form, tools, after_text=not structured) if tools else None
-        self._stops = Stops(request.stop)
+        self._tool_parser = ToolParser(opening.form, tools, after_text=not structured) if tools else None
+        self._stops = StopFilter(request.stop)
         self._may_speak = request.tool_choice in ("auto", "none")
         self._alternatives = request.logprobs
         self._characters = 0
@@ -69,12 +71,12 @@ class Reply:
         return self._stops.found
 
     @property
-    def room(self) -> int:
+    def tokens_left(self) -> int:
         """How many more tokens it may have."""
         return self._limit - len(self.tokens)
 
     def take(self, logits: Logits) -> list[Event]:
-        if self._closing and self._thoughts.thinking:
+        if self._closing and self._reasoning_parser.thinking:
             token = self._closing.pop(0)
         else:
             token = self._sampler.choose(self._constraint.mask(logits) if self._constraint else logits)
@@ -101,7 +103,7 @@ class Reply:
     def end(self, reason: FinishReason) -> list[Event]:
         """Release the text that was held back. Half a character is dropped, and so is half a call."""
         events = self._feed("", final=True)
-        if self._calls and self._calls.unfinished:
+        if self._tool_parser and self._tool_parser.unfinished:
             self._notes.append("The answer ended inside a tool call, which is left out.")
         if self._stops.found:
             reason = "stop"
@@ -110,10 +112,10 @@ class Reply:
 
     def _feed(self, text: str, *, final: bool = False) -> list[Event]:
         calls: list[ToolCall] = []
-        reasoning, text = self._thoughts.feed(text, final=final)
-        if self._calls:
-            text, calls = self._calls.feed(text, final=final)
-            final = final or self._calls.begun
+        reasoning, text = self._reasoning_parser.feed(text, final=final)
+        if self._tool_parser:
+            text, calls = self._tool_parser.feed(text, final=final)
+            final = final or self._tool_parser.begun
         text = self._stops.feed(text if self._may_speak else "", final=final)
         self.reasoning += reasoning
         self.text += text
@@ -127,7 +129,7 @@ class Reply:
 
     def _release_logprobs(self) -> list[Logprob]:
         """Those of the tokens that have a character in the text so far."""
-        start, released = self._thoughts.start, []
+        start, released = self._reasoning_parser.start, []
         while self._scored and self._scored[0][0].start < start + len(self.text):
             span, logprob = self._scored.popleft()
             if span.stop > start:

@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from byheart import __version__
-from byheart.chat.chat_format import Dialect, Opening
-from byheart.chat.chunks import Block
+from byheart.chat.chat_format import ChatFormat, Opening
+from byheart.chat.chunks import Chunk
 from byheart.chat.history import histories
-from byheart.chat.retrieval import Attacher, Attachments, Check
+from byheart.chat.retrieval import Check, RetrievalPlan, Retriever
 from byheart.chat.template import MARK, Known, Template
 from byheart.chat.tool_formats import GENERIC
 from byheart.chat.turns import Turns
@@ -27,24 +27,24 @@ LEAD = "Answer the question from these notes.\n\n"
 CUE = "Based on the notes above, answer this question: "  # or a small model takes it for more of the notes
 # A longer pack is attached by passages, from which models answer better. docs/benchmarks.md has the measurements.
 SHORT_PACK = 1024
-QUESTION_ROOM = 256  # what a pack that is attached whole must leave for a question and its answer
+QUESTION_BUDGET = 256  # what a pack that is attached whole must leave for a question and its answer
 MOST_CHARACTERS_A_TOKEN = 12  # a text longer than this many windows is not tokenized to see if it fits
 PINNED_DATE = datetime(2025, 1, 1)
 
 
 @dataclass(frozen=True)
 class Part:
-    """Tokens that start on a page of their own: a block's, or text up to a block or the end of a turn."""
+    """Tokens that start on a page of their own: a chunk's, or text up to a chunk or the end of a turn."""
 
     tokens: list[int]
-    block: Block | None = None
+    chunk: Chunk | None = None
 
 
 @dataclass(frozen=True)
 class Prompt:
     parts: list[Part]
-    head: list[int]  # what a block is read behind when it is read apart
-    apart: bool  # whether blocks are read apart and moved into place, or read where they stand
+    prefix: list[int]  # what a chunk is read behind when it is read apart
+    apart: bool  # whether chunks are read apart and moved into place, or read where they stand
     packs: dict[PackFile, bool]  # the packs that serve the question, and whether each is attached whole
     sources: Callable[[str], list[Hit]]  # of an answer
     notes: list[str]
@@ -60,33 +60,33 @@ class Prompter:
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.template = Template(engine.tokenizer)
-        self._dialect = Dialect(self.template)
+        self._chat_format = ChatFormat(self.template)
         size = PageFormat.parse(settings.pages).size
         self._turns = Turns(self.template, size) if isinstance(engine, PagedEngine) else None
         self.movable = isinstance(engine, PagedEngine) and engine.movable and not engine.recurrent
         self._engine, self._window, self._settings = engine, engine.window, settings
 
     @functools.cached_property
-    def head(self) -> list[int]:
-        """The template up to the first block. No request changes it, so a block once read serves them all."""
+    def prefix(self) -> list[int]:
+        """The template up to the first chunk. No request changes it, so a chunk once read serves them all."""
         messages = [{"role": "system", "content": LEAD + MARK}, {"role": "user", "content": "?"}]
         return self.template.tokens(self.template.render(messages, PINNED_DATE).split(MARK)[0], opening=True)
 
-    def part(self, block: Block, namespace: str = "") -> Part:
-        if block.file and (tokens := recall_tokens(block.file, self._tokens_key(block.digest))):
-            return Part(tokens, block)
+    def part(self, chunk: Chunk, namespace: str = "") -> Part:
+        if chunk.file and (tokens := recall_tokens(chunk.file, self._tokens_key(chunk.digest))):
+            return Part(tokens, chunk)
         # Which passage of a shared pack was tokenized lately would tell what another key had asked about.
-        shared = block.owner and block.whole
-        return Part(self._tokens(self.template.guard(block.text), block.namespace if shared else namespace), block)
+        shared = chunk.owner and chunk.whole
+        return Part(self._tokens(self.template.guard(chunk.text), chunk.namespace if shared else namespace), chunk)
 
     def keep_tokens(self, pack: PackFile, whole: Part) -> None:
         if pack.path:
             keep_tokens(pack.path, self._tokens_key(pack.digest), whole.tokens)
 
     def takes_whole(self, pack: PackFile, asked: bool = False) -> bool:
-        """Whether a pack is one block: a short one, or any that fits if that is `asked` for."""
-        room = room_for_whole(self._window, len(self.head), asked)
-        return pack.characters <= room * MOST_CHARACTERS_A_TOKEN and len(self.part(Block.of(pack)).tokens) <= room
+        """Whether a pack is one chunk: a short one, or any that fits if that is `asked` for."""
+        budget = whole_pack_budget(self._window, len(self.prefix), asked)
+        return pack.characters <= budget * MOST_CHARACTERS_A_TOKEN and len(self.part(Chunk.of(pack)).tokens) <= budget
 
     def build(self, request: Request, check: Check = lambda: None) -> Prompt:
         """`check` is called often, and may raise to end the work."""
@@ -97,14 +97,14 @@ class Prompter:
         known: Known = {}
         for history in histories(request, self._window, self._window * MOST_CHARACTERS_A_TOKEN):
             self._refuse_vast(_all_text(history.request))
-            attacher = Attacher(history.request, is_short, self._settings.passages, check)
-            plan, guarded = attacher.plan(), [self._guarded(message) for message in history.request.messages]
+            retriever = Retriever(history.request, is_short, self._settings.passages, check)
+            plan, guarded = retriever.plan(), [self._guarded(message) for message in history.request.messages]
             while True:
                 check()
                 parts, opening = self._parts(history.request, guarded, plan, known)
                 length = sum(len(part.tokens) for part in parts)
-                excess = length + history.room - self._window
-                if excess <= 0 or not (smaller := attacher.shrink(plan, excess, planned)):
+                excess = length + history.budget - self._window
+                if excess <= 0 or not (smaller := retriever.shrink(plan, excess, planned)):
                     break
                 plan = smaller
             if excess <= 0:
@@ -112,20 +112,20 @@ class Prompter:
         if length >= self._window:
             raise WindowError(length, self._window)
         apart = self.movable and not self._settings.together
-        notes = [*history.notes, *attacher.notes]
+        notes = [*history.notes, *retriever.notes]
         if not self.movable and any(plan.turns.values()):
             notes.append("This model's pages cannot be moved, so passages are pasted as text and read in place.")
         if request.tools and opening.form is GENERIC:
             notes.append("The model's chat template has no known format for these tools, so the generic one is used.")
-        head = self.head if any(part.block for part in parts) else []
+        prefix = self.prefix if any(part.chunk for part in parts) else []
         return Prompt(
-            self._by_turns(parts), head, apart, plan.packs, functools.partial(attacher.sources, plan), notes, opening
+            self._by_turns(parts), prefix, apart, plan.packs, functools.partial(retriever.sources, plan), notes, opening
         )
 
-    def _planned_tokens(self, namespace: str, plan: Attachments) -> int:
+    def _planned_tokens(self, namespace: str, plan: RetrievalPlan) -> int:
         """What a plan adds to the messages. Counting that spares rendering the whole chat for each plan."""
-        cues = sum(1 for blocks in plan.turns.values() if blocks) * len(self._tokens(CUE, namespace))
-        return cues + sum(len(self.part(block, namespace).tokens) for block in plan.blocks)
+        cues = sum(1 for chunks in plan.turns.values() if chunks) * len(self._tokens(CUE, namespace))
+        return cues + sum(len(self.part(chunk, namespace).tokens) for chunk in plan.chunks)
 
     def _tokens_key(self, text_digest: str) -> str:
         return f"{__version__} {self._engine.identity} {self._engine.tokenizer.identity} {text_digest}"
@@ -133,36 +133,36 @@ class Prompter:
     def _by_turns(self, parts: list[Part]) -> list[Part]:
         split: list[Part] = []
         for part in parts:
-            if part.block or not self._turns:
+            if part.chunk or not self._turns:
                 split.append(part)
             else:
                 split += map(Part, self._turns.split(part.tokens, opening=not split))
         return split
 
     def _parts(
-        self, request: Request, guarded: Sequence[Message], plan: Attachments, known: Known
+        self, request: Request, guarded: Sequence[Message], plan: RetrievalPlan, known: Known
     ) -> tuple[list[Part], Opening]:
-        blocks: list[Block] = []
+        chunks: list[Chunk] = []
 
-        def marks(more: Sequence[Block]) -> str:
-            blocks.extend(more)
-            return "".join(f"{MARK}{n}{MARK}" for n in range(len(blocks) - len(more), len(blocks)))
+        def marks(more: Sequence[Chunk]) -> str:
+            chunks.extend(more)
+            return "".join(f"{MARK}{n}{MARK}" for n in range(len(chunks) - len(more), len(chunks)))
 
         messages = [dict(message) for message in guarded]
         for index, found in plan.turns.items():
             messages[index]["content"] = marks(found) + CUE * bool(found) + messages[index]["content"]
-        if request.packs or blocks:
+        if request.packs or chunks:
             # Packs come before the caller's own system text, so that a change to that leaves them in place.
             system = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
             messages.insert(0, {"role": "system", "content": (LEAD + marks(plan.system) + system).rstrip("\n")})
         # Pages that cannot be moved depend on the date that a template prints before them, so it is pinned.
-        pinned = blocks and (self._settings.together or not self.movable)
-        text, opening = self._dialect.render(request, messages, PINNED_DATE if pinned else datetime.now())
+        pinned = chunks and (self._settings.together or not self.movable)
+        text, opening = self._chat_format.render(request, messages, PINNED_DATE if pinned else datetime.now())
         pieces = text.split(MARK)
-        if len(set(pieces[1::2])) < len(blocks):
+        if len(set(pieces[1::2])) < len(chunks):
             raise InputError("The model's chat template drops the text of the packs. Use --raw, or another model.")
         parts = [
-            self.part(blocks[int(piece)], request.namespace)
+            self.part(chunks[int(piece)], request.namespace)
             if index % 2
             else Part(self._tokens(piece, request.namespace, opening=index == 0, known=known))
             for index, piece in enumerate(pieces)
@@ -190,10 +190,10 @@ class Prompter:
             raise WindowError(max(round(tokens, -3), self._window), self._window)
 
 
-def room_for_whole(window: int, head: int, asked: bool) -> int:
-    """The most tokens of a pack that is attached whole, behind a `head` of so many."""
-    room = window - head - min(QUESTION_ROOM, window // 4)
-    return room if asked else min(room, SHORT_PACK)
+def whole_pack_budget(window: int, prefix: int, asked: bool) -> int:
+    """The most tokens of a pack that is attached whole, behind a `prefix` of so many."""
+    budget = window - prefix - min(QUESTION_BUDGET, window // 4)
+    return budget if asked else min(budget, SHORT_PACK)
 
 
 def _all_text(request: Request) -> str:

@@ -21,7 +21,7 @@ MARKERS = (
 )
 
 
-class Thoughts:
+class ReasoningParser:
     """Splits streamed text into the reasoning that it starts with, if any, and the rest."""
 
     def __init__(self, markers: Markers | None, *, thinking: bool, trim: bool) -> None:

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from byheart.chat.chunks import Block
+from byheart.chat.chunks import Chunk
 from byheart.packs import Hit, PackFile, choose_packs
 from byheart.packs.search.ranking import search
 from byheart.protocol import Request
@@ -27,18 +27,18 @@ _Refs = tuple[weakref.ref[PackFile], ...]  # weak, so that remembering a search 
 
 
 @dataclass
-class Attachments:
-    system: list[Block] = field(default_factory=list)
-    turns: dict[int, list[Block]] = field(default_factory=dict)  # by the index of a user's message
+class RetrievalPlan:
+    system: list[Chunk] = field(default_factory=list)
+    turns: dict[int, list[Chunk]] = field(default_factory=dict)  # by the index of a user's message
     hits: list[Hit] = field(default_factory=list)  # the last question's passages, best first
     packs: dict[PackFile, bool] = field(default_factory=dict)  # those that serve it, and whether whole
 
     @property
-    def blocks(self) -> list[Block]:
-        return [block for blocks in (self.system, *self.turns.values()) for block in blocks]
+    def chunks(self) -> list[Chunk]:
+        return [chunk for chunks in (self.system, *self.turns.values()) for chunk in chunks]
 
 
-class Attacher:
+class Retriever:
     """Starts from all that the packs offer, and `shrink`s it while the prompt is too long."""
 
     def __init__(
@@ -57,12 +57,12 @@ class Attacher:
     def notes(self) -> list[str]:
         return list(self._notes.values())
 
-    def plan(self) -> Attachments:
+    def plan(self) -> RetrievalPlan:
         packs = list(dict.fromkeys(self._request.packs))
         standing = [pack for pack in packs if self._is_whole(pack)]
-        plan = Attachments([Block.of(pack) for pack in standing], packs=dict.fromkeys(standing, True))
+        plan = RetrievalPlan([Chunk.of(pack) for pack in standing], packs=dict.fromkeys(standing, True))
         candidates = tuple(pack for pack in self._request.candidates if pack not in packs)
-        attached, namespace = {block.digest for block in plan.system}, self._request.namespace
+        attached, namespace = {chunk.digest for chunk in plan.system}, self._request.namespace
         for index in self._questions[self._dropped :] if len(packs) > len(standing) or candidates else []:
             self._check()
             question, earlier = self._turn(index)
@@ -71,17 +71,17 @@ class Attacher:
             searched = tuple(pack for pack, whole in serving.items() if not whole)
             plan.packs = serving
             plan.hits = _search(namespace, _refs(searched), question, earlier, self._passages, self._share)
-            blocks = [Block.of(pack) for pack, whole in serving.items() if whole and pack not in standing]
+            chunks = [Chunk.of(pack) for pack, whole in serving.items() if whole and pack not in standing]
             # The best passage goes last, next to the question.
-            blocks += [Block.of(_pack_of(hit, searched), hit.passage) for hit in reversed(plan.hits)]
-            plan.turns[index] = list({b.digest: b for b in blocks if b.digest not in attached}.values())
-            attached.update(block.digest for block in blocks)
+            chunks += [Chunk.of(_pack_of(hit, searched), hit.passage) for hit in reversed(plan.hits)]
+            plan.turns[index] = list({b.digest: b for b in chunks if b.digest not in attached}.values())
+            attached.update(chunk.digest for chunk in chunks)
         if self._dropped and plan.turns:
             note = f"The chat is long, so the first {self._dropped} questions lost their passages."
             self._notes.setdefault("turns", note)
         return plan
 
-    def shrink(self, plan: Attachments, excess: int, tokens: Callable[[Attachments], int]) -> Attachments | None:
+    def shrink(self, plan: RetrievalPlan, excess: int, tokens: Callable[[RetrievalPlan], int]) -> RetrievalPlan | None:
         """A plan that takes `excess` fewer `tokens`, or else the smallest. None if `plan` is the smallest."""
         most, smaller = tokens(plan) - excess, None
         while self._give_up(plan):
@@ -90,10 +90,10 @@ class Attacher:
                 break
         return smaller
 
-    def _give_up(self, plan: Attachments) -> bool:
+    def _give_up(self, plan: RetrievalPlan) -> bool:
         """Give up the least that will shorten the next plan. False if there is nothing left to give up."""
         last = len(self._questions) - 1
-        if any(blocks for index, blocks in plan.turns.items() if index != self._questions[last]):
+        if any(chunks for index, chunks in plan.turns.items() if index != self._questions[last]):
             self._dropped = min(self._dropped + TURNS_DROPPED_AT_ONCE, last)
             self._notes["turns"] = f"The window is full, so the first {self._dropped} questions lost their passages."
             return True
@@ -109,7 +109,7 @@ class Attacher:
             return True
         return False
 
-    def sources(self, plan: Attachments, answer: str) -> list[Hit]:
+    def sources(self, plan: RetrievalPlan, answer: str) -> list[Hit]:
         """Where an answer came from. A whole pack is searched by meaning last, since that loads a model."""
         whole = [pack for pack, whole in plan.packs.items() if whole]
         if not whole or not self._questions:

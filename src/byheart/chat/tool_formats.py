@@ -11,7 +11,7 @@ PARAMETER, PARAMETER_END, FUNCTION_END = "<parameter=", "\n</parameter>\n", "</f
 
 
 @dataclass(frozen=True)
-class CallFormat:
+class ToolFormat:
     """Calls read: start, name, `middle`, arguments, then `between` and the next name, and at last `end`."""
 
     name: str
@@ -30,20 +30,20 @@ class CallFormat:
         return [opener for opener, _ in self.starts]
 
 
-def _listed(name: str, opener: str, closer: str, *, gap: str = "", short_ids: bool = False) -> CallFormat:
+def _listed(name: str, opener: str, closer: str, *, gap: str = "", short_ids: bool = False) -> ToolFormat:
     start = (opener, gap + '[{"name": "')
-    return CallFormat(name, (start,), '", "arguments": ', '}, {"name": "', "}]" + closer, short_ids=short_ids)
+    return ToolFormat(name, (start,), '", "arguments": ', '}, {"name": "', "}]" + closer, short_ids=short_ids)
 
 
 NATIVE = (
-    CallFormat(
+    ToolFormat(
         "hermes",
         (("<tool_call>", '\n{"name": "'),),
         '", "arguments": ',
         '}\n</tool_call>\n<tool_call>\n{"name": "',
         "}\n</tool_call>",
     ),
-    CallFormat(
+    ToolFormat(
         "qwen-xml",
         (("<tool_call>", "\n<function="), ("<function=", "")),  # these models often forget the outer element
         ">\n",
@@ -53,9 +53,9 @@ NATIVE = (
     ),
     _listed("mistral", "[TOOL_CALLS]", "", short_ids=True),
     _listed("mistral", "[TOOL_CALLS]", "", gap=" ", short_ids=True),
-    CallFormat("mistral", (("[TOOL_CALLS]", ""),), "[ARGS]", "[TOOL_CALLS]", "", short_ids=True),
+    ToolFormat("mistral", (("[TOOL_CALLS]", ""),), "[ARGS]", "[TOOL_CALLS]", "", short_ids=True),
     _listed("nemotron", "<TOOLCALL>", "</TOOLCALL>"),
-    CallFormat(
+    ToolFormat(
         "llama3",
         (('{"name": "', ""), ('{"type": "function", "name": "', "")),
         '", "parameters": ',

@@ -7,7 +7,7 @@ from typing import Any
 
 from byheart.chat.reasoning import undecided
 from byheart.chat.schemas import parameter_schemas, types_of
-from byheart.chat.tool_formats import FUNCTION_END, PARAMETER, PARAMETER_END, CallFormat
+from byheart.chat.tool_formats import FUNCTION_END, PARAMETER, PARAMETER_END, ToolFormat
 from byheart.protocol import Tool, ToolCall
 
 _PARAMETER = re.compile(f"{PARAMETER}(.*?)>\n(.*?){PARAMETER_END}", re.DOTALL)
@@ -16,10 +16,10 @@ _TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict:
 _SKIPPER = json.JSONDecoder(parse_int=str)
 
 
-class Calls:
+class ToolParser:
     """Passes text through up to the first call, and gives each call once its arguments are whole."""
 
-    def __init__(self, form: CallFormat, tools: Sequence[Tool], *, after_text: bool) -> None:
+    def __init__(self, form: ToolFormat, tools: Sequence[Tool], *, after_text: bool) -> None:
         """Unless calls may come `after_text`, text that does not start with one has none."""
         self._form, self._after_text = form, after_text
         self._tools = {tool.name: tool for tool in tools}

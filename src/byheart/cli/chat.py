@@ -76,7 +76,7 @@ def chat(
         talk.memory, talk.model = memory, ""  # and so may the new memory
     talk.model, asked["memory"] = model or talk.model, talk.memory
     with open_host(talk.model or None, no_store, together, **settings) as host:
-        open_packs([host.library], talk.packs)  # a wrong name is better refused before the first question
+        open_packs([host.pack_store], talk.packs)  # a wrong name is better refused before the first question
         talk.role = asked["role"] = talk.role or host.settings.role
         keep = remembering(host, talk.memory, talk.role) if remember else None
         if (talk.role or "").casefold() != AUTO:  # routed questions may each go to another model

@@ -168,13 +168,13 @@ def prompt(
 ) -> None:
     """Your prompt on several models, side by side."""
     from byheart.jobs.compare.subject import about
-    from byheart.jobs.compare.suites.prompt import Prompt
+    from byheart.jobs.compare.suites.prompt import PromptSuite
     from byheart.protocol import Sampling
 
     if not question.strip():
         raise InputError("The prompt is empty. Give some text.")
     sampling = Sampling(temperature or 0, seed=seed)
-    suite = Prompt(about(_text(files), question, system or "", max_tokens=max_tokens, sampling=sampling))
+    suite = PromptSuite(about(_text(files), question, system or "", max_tokens=max_tokens, sampling=sampling))
     shown = {"system": system, "max_tokens": max_tokens, "temperature": temperature, "seed": seed}
     _run(suite, models, pages, None, files, threads, out, force, as_json, **shown)
 

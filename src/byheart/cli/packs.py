@@ -33,8 +33,8 @@ def search(
 
     if not query.strip():
         raise InputError("The query is empty. Give some text.")
-    with open_home() as (_, library):
-        named, candidates = open_packs([library], packs)
+    with open_home() as (_, pack_store):
+        named, candidates = open_packs([pack_store], packs)
         hits = search_packs(list(dict.fromkeys(named + candidates)), query, limit)
     if as_json:
         print_json([{**vars(Source.of(hit)), "score": hit.score, "text": hit.passage.text} for hit in hits])
@@ -52,10 +52,10 @@ def list_packs(as_json: options.Json = False) -> None:
     from byheart.app.packs.manager import describe_pack
 
     packs, faults = [], []
-    with open_home() as (store, library):
-        for name in library.names():
+    with open_home() as (store, pack_store):
+        for name in pack_store.names():
             try:
-                packs.append(describe_pack(store, library.open(name)))
+                packs.append(describe_pack(store, pack_store.open(name)))
             except StoreError as error:
                 faults.append(str(error))
     for fault in dict.fromkeys(faults):
@@ -73,8 +73,8 @@ def show(name: str, as_json: options.Json = False) -> None:
     from byheart.app.packs.manager import show_pack
     from byheart.packs.documents import shown_name
 
-    with open_home() as (store, library):
-        pack = show_pack(store, library.open(name))
+    with open_home() as (store, pack_store):
+        pack = show_pack(store, pack_store.open(name))
     if as_json:
         return print_json(pack)
     models = [f"{m['model']} ({m['attached']}, {size(m['bytes'])})" for m in pack["models"]]
@@ -92,8 +92,8 @@ def text(
     """Print the text that a pack has stored."""
     from byheart.app.packs.files import pack_documents, pack_text
 
-    with open_home() as (_, library):
-        pack = library.open(name)
+    with open_home() as (_, pack_store):
+        pack = pack_store.open(name)
     if as_json:
         return print_json(pack_documents(pack, files or [], by_path=True))
     return say(pack_text(pack, files or [], by_path=True), end="")
@@ -108,8 +108,8 @@ def forget(
     """Remove files from a pack, with all that was derived from them. They stay out on a refresh."""
     from byheart.app.packs.files import forget_files
 
-    with open_home() as (store, library):
-        gone = forget_files(store, library, name, files, by_path=True)
+    with open_home() as (store, pack_store):
+        gone = forget_files(store, pack_store, name, files, by_path=True)
     for file in gone:
         tell(f"Removed {file} from the pack {name!r}.")
     if as_json:
@@ -121,9 +121,9 @@ def remove(names: list[str], as_json: options.Json = False) -> None:
     """Remove packs, with all that was derived from them."""
     from byheart.app.packs.manager import remove_pack
 
-    with open_home() as (store, library):
+    with open_home() as (store, pack_store):
         for name in names:
-            remove_pack(store, library, name)
+            remove_pack(store, pack_store, name)
             tell(f"Removed the pack {name!r}.")
     if as_json:
         print_json({"removed": names})
@@ -153,7 +153,7 @@ def warm(
     with open_host(model, pages=pages, threads=threads, gpu_layers=gpu_layers) as host, Meter() as meter:
         reader = host.reading_role(role).role
         own = reader.packs if reader and AUTO not in reader.packs else ()
-        if not (packs := names or own or host.library.names()):
+        if not (packs := names or own or host.pack_store.names()):
             raise InputError("There are no packs to read. Make one with `byheart read NAME PATH`.")
         started = time.monotonic()
         if ray is None or whole:  # one text cannot be spread
@@ -183,8 +183,8 @@ def export(
     """Write a pack to one file, for another machine."""
     from byheart.app.packs.transfer import export_pack
 
-    with open_home() as (store, library):
-        count = export_pack(store, library.open(name), file, with_segments=segments, force=force)
+    with open_home() as (store, pack_store):
+        count = export_pack(store, pack_store.open(name), file, with_segments=segments, force=force)
     written = file.stat().st_size
     if as_json:
         return print_json({"name": name, "file": file, "segments": count, "bytes": written})
@@ -204,9 +204,9 @@ def import_(
     """Add packs that were made elsewhere."""
     from byheart.app.packs.transfer import import_packs
 
-    with open_home() as (store, library), Meter() as meter:
+    with open_home() as (store, pack_store), Meter() as meter:
         counts, faults = import_packs(
-            store, library, source, name, replace=replace, trust_pages=trust_pages, report=meter
+            store, pack_store, source, name, replace=replace, trust_pages=trust_pages, report=meter
         )
     for fault in faults:
         tell(fault)

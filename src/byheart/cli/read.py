@@ -77,14 +77,14 @@ def _watch(host: "Host", last: "Pack", role: str | None, whole: bool, as_json: b
     from byheart.packs.updates.freshness import disk_state
 
     name, seen, fault, polls, pause = last.name, None, "", 0, 0.0
-    if not host.library.open(name).manifest.roots:
+    if not host.pack_store.open(name).manifest.roots:
         raise InputError(f"The pack {name!r} knows no paths, so there is nothing to watch. Give it some.")
     tell(f"Watching the files of {name!r}. Ctrl-C ends it.")
     while True:
         time.sleep(max(POLL_SECONDS, pause))
         started, polls = time.monotonic(), polls + 1
         try:
-            state = disk_state(host.library.open(name).manifest)
+            state = disk_state(host.pack_store.open(name).manifest)
             pause = POLL_PAUSE * (time.monotonic() - started)
             unchanged = state == seen and all(state.values())
             if unchanged and not ((fault or last.stale) and polls >= RETRY_POLLS):

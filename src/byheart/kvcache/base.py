@@ -4,18 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from byheart.chat.chunks import Block
+from byheart.chat.chunks import Chunk
 from byheart.chat.prompt import Part, Prompt
 from byheart.engines.base import Adapter, Logits, Step
-from byheart.kvcache.session import Shelf, extend_key
+from byheart.kvcache.session import CacheSession, extend_key
 from byheart.protocol import Progress
-from byheart.store import Link, Tags
-from byheart.work import Emit, Turn, Work
+from byheart.store import BlockHash, Tags
+from byheart.work import Emit, PrefillTurn, Work
 
 
 @dataclass(frozen=True)
-class Scope:
-    """Whom a reader works for."""
+class CacheSalt:
+    """Whom a cache works for."""
 
     identity: str  # the engine's, with the page format
     adapter: Adapter | None
@@ -23,48 +23,48 @@ class Scope:
     holders: frozenset[str] = frozenset()  # the saved chat, if it is one
 
     def seed(self, namespace: str | None = None) -> bytes:
-        """The key from which every chain of links starts."""
+        """The key from which every chain of blocks starts."""
         adapter = f"{self.adapter.digest} {self.adapter.scale!r}" if self.adapter else ""
         return extend_key(b"byheart", self.identity, adapter, self.namespace if namespace is None else namespace)
 
-    def owns(self, block: Block) -> bool:
-        """Whether the block is of a saved pack of this namespace, and not of one that is shared with it."""
-        return bool(block.owner) and block.namespace == self.namespace
+    def owns(self, chunk: Chunk) -> bool:
+        """Whether the chunk is of a saved pack of this namespace, and not of one that is shared with it."""
+        return bool(chunk.owner) and chunk.namespace == self.namespace
 
-    def tags(self, block: Block | None, sources: frozenset[str] = frozenset(), *, alone: bool = False) -> Tags:
-        """Whose a part's pages are. A pack holds only its owner's reading of a block `alone` behind the head.
+    def tags(self, chunk: Chunk | None, sources: frozenset[str] = frozenset(), *, alone: bool = False) -> Tags:
+        """Whose a part's pages are. A pack holds only its owner's reading of a chunk `alone` behind the prefix.
 
         Any other reading has someone's prompt in it, or shows what they asked about.
         """
-        if not (block and block.owner):
+        if not (chunk and chunk.owner):
             return Tags(self.holders, sources)
-        return Tags(frozenset({block.tag})) if alone and self.owns(block) else Tags(self.holders, sources | {block.tag})
+        return Tags(frozenset({chunk.tag})) if alone and self.owns(chunk) else Tags(self.holders, sources | {chunk.tag})
 
 
-def stands_alone(parts: Sequence[Part], index: int, head: list[int]) -> bool:
-    """Whether a prompt's part is a whole block with only the head before it."""
-    block = parts[index].block
-    return bool(block and block.whole) and index == 1 and parts[0].tokens == head
+def stands_alone(parts: Sequence[Part], index: int, prefix: list[int]) -> bool:
+    """Whether a prompt's part is a whole chunk with only the prefix before it."""
+    chunk = parts[index].chunk
+    return bool(chunk and chunk.whole) and index == 1 and parts[0].tokens == prefix
 
 
-class Reader(ABC):
+class KVCache(ABC):
     """Puts one prompt in place, reading only what the store lacks, and stores what it reads."""
 
     drafts = False  # whether guessed tokens may be decoded, and then taken back
 
-    def __init__(self, scope: Scope, shelf: Shelf, total: int, emit: Emit) -> None:
-        self.scope, self.shelf = scope, shelf
+    def __init__(self, salt: CacheSalt, session: CacheSession, total: int, emit: Emit) -> None:
+        self.salt, self.session = salt, session
         self.cached = self.computed = 0
-        self.first_read: int | None = None  # how many tokens were reused before any had to be read
+        self.first_computed: int | None = None  # how many tokens were reused before any had to be read
         self._total, self._emit = total, emit
 
     @abstractmethod
-    def read(self, prompt: Prompt) -> Work[Logits]:
+    def prefill(self, prompt: Prompt) -> Work[Logits]:
         """Returns the logits of the last token, which is therefore always computed."""
 
     @abstractmethod
-    def read_block(self, head: list[int], part: Part) -> Work[None]:
-        """Store a block's pages, with no question after it."""
+    def prefill_chunk(self, prefix: list[int], part: Part) -> Work[None]:
+        """Store a chunk's pages, with no question after it."""
 
     @abstractmethod
     def decode(self, token: int, *drafts: int) -> Step:
@@ -82,17 +82,17 @@ class Reader(ABC):
     def finish(self, decoded: Sequence[int]) -> None:
         """Store what is pending. `decoded` has the tokens whose `decode` steps have run."""
 
-    def _turn(self, links: Sequence[Link]) -> Work[int]:
-        """Wait for a turn at which the store has all that was read of `links`. Returns how many tokens it may read."""
+    def _turn(self, hashes: Sequence[BlockHash]) -> Work[int]:
+        """Wait for a turn at which the store has all that was read of `hashes`. Returns how many tokens it may read."""
         while True:
-            room: int = yield Turn(self._total - self.cached - self.computed)
-            if not (write := self.shelf.unfinished(links)):
-                return room
+            budget: int = yield PrefillTurn(self._total - self.cached - self.computed)
+            if not (write := self.session.unfinished(hashes)):
+                return budget
             yield write
 
     def _count(self, *, cached: int = 0, computed: int = 0) -> None:
-        if computed and self.first_read is None:
-            self.first_read = self.cached
+        if computed and self.first_computed is None:
+            self.first_computed = self.cached
         self.cached += cached
         self.computed += computed
         if cached or computed:

@@ -1,40 +1,40 @@
-"""Reuse by pages: a context is put together from stored sheets, and only the gaps are read."""
+"""Reuse by pages: a context is put together from stored blocks, and only the gaps are read."""
 
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from byheart.chat.chunks import Block, imported_tag
+from byheart.chat.chunks import Chunk, imported_tag
 from byheart.chat.prompt import Part, Prompt
 from byheart.chat.turns import ends_early
 from byheart.engines.base import Logits, PagedEngine, Step
 from byheart.errors import ModelError
-from byheart.kvcache.base import Reader, Scope, stands_alone
-from byheart.kvcache.blocks import AtHand, Sheets
-from byheart.kvcache.checkpoints import Checkpoints, state_link
+from byheart.kvcache.base import CacheSalt, KVCache, stands_alone
+from byheart.kvcache.blocks import BlockManager, MemoryTier
+from byheart.kvcache.checkpoints import Checkpoints, state_hash
 from byheart.kvcache.plan import Plan
-from byheart.kvcache.session import Shelf, as_imported, chain, extend_key
+from byheart.kvcache.session import CacheSession, as_imported, extend_key, hash_blocks
 from byheart.pages import Context, KVBlock, PageFormat
-from byheart.store import Link, Tags
+from byheart.store import BlockHash, Tags
 from byheart.store.segments import Blob
 from byheart.work import Cancelled, Emit, Work
 
 
-class _Reading(NamedTuple):
-    """A block as it is behind the head alone."""
+class _ChunkCopy(NamedTuple):
+    """A chunk as it is behind the prefix alone."""
 
-    links: list[Link]
+    hashes: list[BlockHash]
     tags: Tags
-    state: Link  # of recurrent layers, after it
+    state: BlockHash  # of recurrent layers, after it
 
 
-class PageReader(Reader):
+class PagedKVCache(KVCache):
     def __init__(
-        self, engine: PagedEngine, pages: PageFormat, scope: Scope, shelf: Shelf, total: int, emit: Emit
+        self, engine: PagedEngine, pages: PageFormat, salt: CacheSalt, session: CacheSession, total: int, emit: Emit
     ) -> None:
-        super().__init__(scope, shelf, total, emit)
-        self.at_hand: AtHand = {}  # what was read here, which may not have been stored
-        self.inherited: AtHand = {}  # what an earlier request left
+        super().__init__(salt, session, total, emit)
+        self.memory_tier: MemoryTier = {}  # what was read here, which may not have been stored
+        self.earlier_tier: MemoryTier = {}  # what an earlier request left
         self.drafts = not engine.recurrent
         self._engine, self._pages = engine, pages
         self._context = engine.new_context(pages)
@@ -45,53 +45,57 @@ class PageReader(Reader):
         self._border: Blob | None = None  # the recurrent state at the answer's latest page border
 
     @functools.cached_property
-    def _sheets(self) -> Sheets:
-        return Sheets(self._engine.shape, self._pages.size, self.shelf, self.at_hand, self.inherited)
+    def _blocks(self) -> BlockManager:
+        return BlockManager(self._engine.shape, self._pages.size, self.session, self.memory_tier, self.earlier_tier)
 
     @functools.cached_property
     def _checkpoints(self) -> Checkpoints | None:
-        return Checkpoints(self._engine, self.shelf, self.at_hand, self.inherited) if self._engine.recurrent else None
+        return (
+            Checkpoints(self._engine, self.session, self.memory_tier, self.earlier_tier)
+            if self._engine.recurrent
+            else None
+        )
 
-    def read(self, prompt: Prompt) -> Work[Logits]:
-        context, key, plan = self._context, self.scope.seed(), Plan()
-        sources: frozenset[str] = frozenset()  # the tags of the packs' blocks so far
+    def prefill(self, prompt: Prompt) -> Work[Logits]:
+        context, key, plan = self._context, self.salt.seed(), Plan()
+        sources: frozenset[str] = frozenset()  # the tags of the packs' chunks so far
         for index, part in enumerate(prompt.parts[:-1]):
-            alone, found = stands_alone(prompt.parts, index, prompt.head), None
-            if part.block and (prompt.apart or (alone and self._is_lent(prompt.head, part))):
+            alone, found = stands_alone(prompt.parts, index, prompt.prefix), None
+            if part.chunk and (prompt.apart or (alone and self._is_lent(prompt.prefix, part))):
                 yield from self._cover(context, plan)
                 plan = Plan()
-                found = yield from (self._read_apart if prompt.apart else self._find_block)(prompt.head, part)
+                found = yield from (self._prefill_apart if prompt.apart else self._find_chunk)(prompt.prefix, part)
             if found:
-                (links, tags, _), sheets = found
-                shift = context.length - len(prompt.head)
-                for link, sheet in zip(links, sheets, strict=True):
-                    context.attach(sheet, len(link.tokens), shift)
-                key = extend_key(key, "moved", links[-1].key)
+                (hashes, tags, _), blocks = found
+                shift = context.length - len(prompt.prefix)
+                for block_hash, block in zip(hashes, blocks, strict=True):
+                    context.attach(block, len(block_hash.tokens), shift)
+                key = extend_key(key, "moved", hashes[-1].key)
             else:
-                links, tags = self._chain(key, part.tokens), self.scope.tags(part.block, sources, alone=alone)
-                is_head = index == 0 and part.tokens == prompt.head
-                plan.add(links, self._head_tags(prompt.parts[1].block) if is_head else tags, part.block)
-                key = links[-1].key
-            sources |= (tags.holders | tags.sources) - self.scope.holders
-        tokens, tags = prompt.parts[-1].tokens, Tags(self.scope.holders, sources)
-        plan.add(links := self._chain(key, tokens), tags)
+                hashes, tags = self._hash_blocks(key, part.tokens), self.salt.tags(part.chunk, sources, alone=alone)
+                is_prefix = index == 0 and part.tokens == prompt.prefix
+                plan.add(hashes, self._prefix_tags(prompt.parts[1].chunk) if is_prefix else tags, part.chunk)
+                key = hashes[-1].key
+            sources |= (tags.holders | tags.sources) - self.salt.holders
+        tokens, tags = prompt.parts[-1].tokens, Tags(self.salt.holders, sources)
+        plan.add(hashes := self._hash_blocks(key, tokens), tags)
         plan.open_end = True
         logits = yield from self._cover(context, plan)
         whole = len(tokens) // self._pages.size
         self._prompt_tokens = context.length
-        self._tail = (links[whole - 1].key if whole else key, tokens[whole * self._pages.size :], tags)
+        self._tail = (hashes[whole - 1].key if whole else key, tokens[whole * self._pages.size :], tags)
         assert logits is not None
         return logits
 
-    def read_block(self, head: list[int], part: Part) -> Work[None]:
-        yield from self._read_apart(head, part)
-        self.at_hand.clear()  # a large pack would not fit in memory
+    def prefill_chunk(self, prefix: list[int], part: Part) -> Work[None]:
+        yield from self._prefill_apart(prefix, part)
+        self.memory_tier.clear()  # a large pack would not fit in memory
 
     def decode(self, token: int, *drafts: int) -> Step:
         assert self.drafts or not drafts
         if self._checkpoints and self._at_border():
             self._border = self._engine.save_state(self._context)
-        return Step(self._context, [token, *drafts], True, self.scope.adapter, decoding=True, every=bool(drafts))
+        return Step(self._context, [token, *drafts], True, self.salt.adapter, decoding=True, every=bool(drafts))
 
     def retract(self, tokens: int) -> None:
         self._context.retract(tokens)
@@ -102,7 +106,7 @@ class PageReader(Reader):
         short, first = len(self._tail[1]) + len(answer), self._context.slots == 1
         if ends_early(short, self._pages.size, opening=first):
             if len(decoded) < len(answer):  # an answer that was cut off has not run its last token
-                yield Step(self._context, answer[-1:], False, self.scope.adapter, decoding=True)
+                yield Step(self._context, answer[-1:], False, self.salt.adapter, decoding=True)
                 decoded.append(answer[-1])
             self._context.close()
             self._closed = True
@@ -110,126 +114,126 @@ class PageReader(Reader):
     def finish(self, decoded: Sequence[int]) -> None:
         if self._tail and self._context.finite:
             key, tokens, tags = self._tail
-            links = self._chain(key, [*tokens, *decoded])
-            first_slot = self._context.slots - len(links)
-            sealed = [link for link in links if self._closed or len(link.tokens) == self._pages.size]
-            self._sheets.keep(self._context, first_slot, sealed, tags)
+            hashes = self._hash_blocks(key, [*tokens, *decoded])
+            first_slot = self._context.slots - len(hashes)
+            sealed = [block_hash for block_hash in hashes if self._closed or len(block_hash.tokens) == self._pages.size]
+            self._blocks.keep(self._context, first_slot, sealed, tags)
             if self._checkpoints and self._goes_on:
-                state = self._engine.save_state(self._context) if len(sealed) == len(links) else self._border
+                state = self._engine.save_state(self._context) if len(sealed) == len(hashes) else self._border
                 # A template may drop an answer's reasoning, so a chat holds this only once a turn has used it.
                 loose = Tags(sources=tags.holders | tags.sources)
                 if state is not None:
                     self._checkpoints.put(sealed[-1].key if sealed else key, state, self._context.length, loose)
-        self.shelf.flush()
+        self.session.flush()
 
     def _at_border(self) -> bool:
         assert self._tail
         return (len(self._tail[1]) + self._context.length - self._prompt_tokens) % self._pages.size == 0
 
-    def _readings(self, head: list[int], part: Part) -> list[_Reading]:
+    def _copies(self, prefix: list[int], part: Part) -> list[_ChunkCopy]:
         """Our own first. What the pack's owner read or imported serves everyone.
 
         What we read stays in our own namespace, where nobody else can tell from it what we asked about.
         """
-        assert part.block
-        block, links = part.block, self._chain(self._chain(self.scope.seed(), head)[-1].key, part.tokens)
-        readings = [_Reading(links, self.scope.tags(block, alone=True), state_link(links[-1].key))]
-        if block.owner:
-            owners = self._chain(self._chain(self.scope.seed(block.namespace), head)[-1].key, part.tokens)
-            state = state_link(owners[-1].key)
-            if not self.scope.owns(block):
-                readings.append(_Reading(owners, Tags(frozenset({block.tag})), state))
-            *imported, state = as_imported([*owners, state], block.owner)
-            readings.append(_Reading(imported, Tags(frozenset({imported_tag(block.owner)})), state))
-        return readings
+        assert part.chunk
+        chunk, hashes = part.chunk, self._hash_blocks(self._hash_blocks(self.salt.seed(), prefix)[-1].key, part.tokens)
+        copies = [_ChunkCopy(hashes, self.salt.tags(chunk, alone=True), state_hash(hashes[-1].key))]
+        if chunk.owner:
+            owners = self._hash_blocks(self._hash_blocks(self.salt.seed(chunk.namespace), prefix)[-1].key, part.tokens)
+            state = state_hash(owners[-1].key)
+            if not self.salt.owns(chunk):
+                copies.append(_ChunkCopy(owners, Tags(frozenset({chunk.tag})), state))
+            *imported, state = as_imported([*owners, state], chunk.owner)
+            copies.append(_ChunkCopy(imported, Tags(frozenset({imported_tag(chunk.owner)})), state))
+        return copies
 
-    def _is_listed(self, reading: _Reading) -> bool:
-        return all(self.shelf.find(reading.links + [reading.state] * self._engine.recurrent))
+    def _is_listed(self, copy: _ChunkCopy) -> bool:
+        return all(self.session.find(copy.hashes + [copy.state] * self._engine.recurrent))
 
-    def _is_lent(self, head: list[int], part: Part) -> bool:
-        """Whether only another's reading of the block is stored."""
-        ours, *others = self._readings(head, part)
+    def _is_lent(self, prefix: list[int], part: Part) -> bool:
+        """Whether only another's reading of the chunk is stored."""
+        ours, *others = self._copies(prefix, part)
         return any(map(self._is_listed, others)) and not self._is_listed(ours)
 
-    def _find_block(self, head: list[int], part: Part) -> Work[tuple[_Reading, list[KVBlock]] | None]:
+    def _find_chunk(self, prefix: list[int], part: Part) -> Work[tuple[_ChunkCopy, list[KVBlock]] | None]:
         """A reading that is stored whole. Our context takes on its recurrent state."""
-        readings = self._readings(head, part)
-        yield from self._turn([link for reading in readings for link in reading.links])
-        for reading in filter(self._is_listed, readings):
-            sheets = self._sheets.stored(reading.links, len(head), reading.tags)
-            if len(sheets) == len(reading.links) and (
-                not self._checkpoints or self._checkpoints.load(self._context, reading.state, reading.tags)
+        copies = self._copies(prefix, part)
+        yield from self._turn([block_hash for copy in copies for block_hash in copy.hashes])
+        for copy in filter(self._is_listed, copies):
+            blocks = self._blocks.stored(copy.hashes, len(prefix), copy.tags)
+            if len(blocks) == len(copy.hashes) and (
+                not self._checkpoints or self._checkpoints.load(self._context, copy.state, copy.tags)
             ):
                 self._count(cached=len(part.tokens))
-                return reading, sheets
+                return copy, blocks
         return None
 
-    def _read_apart(self, head: list[int], part: Part) -> Work[tuple[_Reading, list[KVBlock]]]:
-        if found := (yield from self._find_block(head, part)):
+    def _prefill_apart(self, prefix: list[int], part: Part) -> Work[tuple[_ChunkCopy, list[KVBlock]]]:
+        if found := (yield from self._find_chunk(prefix, part)):
             return found
-        head_links, reading = self._chain(self.scope.seed(), head), self._readings(head, part)[0]
-        side, plan = self._engine.new_context(self._pages), Plan(uncounted=len(head_links))
-        plan.add(head_links, self._head_tags(part.block))
-        plan.add(reading.links, reading.tags, part.block)
+        prefix_hashes, copy = self._hash_blocks(self.salt.seed(), prefix), self._copies(prefix, part)[0]
+        side, plan = self._engine.new_context(self._pages), Plan(uncounted=len(prefix_hashes))
+        plan.add(prefix_hashes, self._prefix_tags(part.chunk))
+        plan.add(copy.hashes, copy.tags, part.chunk)
         yield from self._cover(side, plan)
-        return reading, [side.sealed(slot) for slot in range(len(head_links), side.slots)]
+        return copy, [side.sealed(slot) for slot in range(len(prefix_hashes), side.slots)]
 
-    def _chain(self, key: bytes, tokens: Sequence[int]) -> list[Link]:
-        return chain(key, tokens, self._pages.size)
+    def _hash_blocks(self, key: bytes, tokens: Sequence[int]) -> list[BlockHash]:
+        return hash_blocks(key, tokens, self._pages.size)
 
-    def _head_tags(self, block: Block | None) -> Tags:
-        return Tags(frozenset({block.owner}) if block and self.scope.owns(block) else self.scope.holders)
+    def _prefix_tags(self, chunk: Chunk | None) -> Tags:
+        return Tags(frozenset({chunk.owner}) if chunk and self.salt.owns(chunk) else self.salt.holders)
 
     def _cover(self, context: Context, plan: Plan) -> Work[Logits | None]:
-        """Continue `context` with the plan's links."""
+        """Continue `context` with the plan's blocks."""
         checkpoints, size = self._checkpoints, self._pages.size
         places = checkpoints.places(plan, size) if checkpoints else set()
         done, unsaved, logits = 0, False, None
-        while done < len(plan.links):
+        while done < len(plan.hashes):
             try:
-                room = yield from self._turn(plan.links[done:])
+                budget = yield from self._turn(plan.hashes[done:])
             except Cancelled:
                 if checkpoints and unsaved:
                     checkpoints.save(context, plan, done)
                 raise
             done, stored = self._attach(context, plan, done)
-            if done == len(plan.links):
+            if done == len(plan.hashes):
                 break
             if plan.tokens(done, stored) >= size:  # prompts part here, and this one found no checkpoint
                 places.add(stored)
-            end = min(done + max(1, room // size), *(place for place in (*plan.ends, *places) if place > done))
-            logits = yield from self._read(context, plan, done, end, stored)
+            end = min(done + max(1, budget // size), *(place for place in (*plan.ends, *places) if place > done))
+            logits = yield from self._compute(context, plan, done, end, stored)
             done, unsaved = end, end not in places
             if checkpoints and not unsaved:
                 checkpoints.save(context, plan, done)
         return logits
 
     def _attach(self, context: Context, plan: Plan, start: int) -> tuple[int, int]:
-        """Returns the place that the context reaches with no reading, and the place up to which there are sheets."""
-        sheets: list[KVBlock] = []
+        """Returns the place that the context reaches with no reading, and the place up to which there are blocks."""
+        blocks: list[KVBlock] = []
         for first, end in plan.parts(start, plan.reusable):
             position = context.length + plan.tokens(start, first)
-            sheets += self._sheets.stored(plan.links[first:end], position, plan.tags[first])
-            if start + len(sheets) < end:
+            blocks += self._blocks.stored(plan.hashes[first:end], position, plan.tags[first])
+            if start + len(blocks) < end:
                 break
-        stored = start + len(sheets)
+        stored = start + len(blocks)
         done = self._checkpoints.resume(context, plan, start, stored) if self._checkpoints else stored
-        for link, sheet in zip(plan.links[start:done], sheets, strict=False):
-            context.attach(sheet, len(link.tokens), 0)
+        for block_hash, block in zip(plan.hashes[start:done], blocks, strict=False):
+            context.attach(block, len(block_hash.tokens), 0)
         self._count(cached=plan.tokens(max(start, plan.uncounted), done))
         return done, stored
 
-    def _read(self, context: Context, plan: Plan, start: int, end: int, stored: int) -> Work[Logits | None]:
-        """Compute links of one part, and keep those from `stored` on."""
-        tokens = [token for link in plan.links[start:end] for token in link.tokens]
+    def _compute(self, context: Context, plan: Plan, start: int, end: int, stored: int) -> Work[Logits | None]:
+        """Compute blocks of one part, and keep those from `stored` on."""
+        tokens = [token for block_hash in plan.hashes[start:end] for token in block_hash.tokens]
         live, first_slot = end > plan.reusable, context.slots
-        logits: Logits | None = yield Step(context, tokens, live, self.scope.adapter)
+        logits: Logits | None = yield Step(context, tokens, live, self.salt.adapter)
         if not context.finite:
             raise ModelError("The model's keys or values overflow float16. Use other weights or no adapter.")
         if live:
             end = start + len(tokens) // self._pages.size
         else:
             context.close()
-        self._sheets.keep(context, first_slot + stored - start, plan.links[stored:end], plan.tags[start])
+        self._blocks.keep(context, first_slot + stored - start, plan.hashes[stored:end], plan.tags[start])
         self._count(computed=len(tokens) * (start >= plan.uncounted))
         return logits

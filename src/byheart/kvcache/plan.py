@@ -1,30 +1,30 @@
-"""The links that a context is to be continued with, and where it is worth stopping among them."""
+"""The blocks that a context is to be continued with, and where it is worth stopping among them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from byheart.chat.chunks import Block
-from byheart.store import Link, Tags
+from byheart.chat.chunks import Chunk
+from byheart.store import BlockHash, Tags
 
 
 @dataclass
 class Plan:
-    """Places in it are counts of links."""
+    """Places in it are counts of blocks."""
 
-    links: list[Link] = field(default_factory=list)
-    tags: list[Tags] = field(default_factory=list)  # of each link
-    ends: dict[int, Block | None] = field(default_factory=dict)  # where each part ends, with its block
-    uncounted: int = 0  # the links at the start that are no part of the request's tokens
-    open_end: bool = False  # whether the last link is computed for its logits, and left open for decoding
+    hashes: list[BlockHash] = field(default_factory=list)
+    tags: list[Tags] = field(default_factory=list)  # of each block
+    ends: dict[int, Chunk | None] = field(default_factory=dict)  # where each part ends, with its chunk
+    uncounted: int = 0  # the blocks at the start that are no part of the request's tokens
+    open_end: bool = False  # whether the last block is computed for its logits, and left open for decoding
 
-    def add(self, links: list[Link], tags: Tags, block: Block | None = None) -> None:
-        self.links += links
-        self.tags += [tags] * len(links)
-        self.ends[len(self.links)] = block
+    def add(self, hashes: list[BlockHash], tags: Tags, chunk: Chunk | None = None) -> None:
+        self.hashes += hashes
+        self.tags += [tags] * len(hashes)
+        self.ends[len(self.hashes)] = chunk
 
     @property
     def reusable(self) -> int:
-        return len(self.links) - self.open_end
+        return len(self.hashes) - self.open_end
 
     def parts(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """The range, cut where parts end."""
@@ -34,4 +34,4 @@ class Plan:
                 start = stop
 
     def tokens(self, start: int, end: int) -> int:
-        return sum(len(link.tokens) for link in self.links[start:end])
+        return sum(len(block_hash.tokens) for block_hash in self.hashes[start:end])

@@ -84,5 +84,5 @@ def _probe(engine: PagedEngine, context: CpuContext) -> Floats | None:
     if not context.finite:
         return None
     layers, _, dim = engine.shape
-    sheets = [context.span(slot)[0] for slot in range(context.slots)]
-    return head_errors(engine.shape, sheets, context.queries().reshape(layers, len(recall), -1, dim))
+    blocks = [context.span(slot)[0] for slot in range(context.slots)]
+    return head_errors(engine.shape, blocks, context.queries().reshape(layers, len(recall), -1, dim))

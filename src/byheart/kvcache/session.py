@@ -14,7 +14,7 @@ from byheart.engines.base import Adapter
 from byheart.errors import StoreError
 from byheart.kvcache.writer import StoreWriter
 from byheart.pages import PAGE_TOKENS
-from byheart.store import DamagedError, Link, Match, Origin, Segment, Store, Tags
+from byheart.store import BlockHash, DamagedError, Match, Origin, Segment, Store, Tags
 
 
 def extend_key(key: bytes, *more: bytes | str) -> bytes:
@@ -22,21 +22,21 @@ def extend_key(key: bytes, *more: bytes | str) -> bytes:
     return hashlib.sha256(b"".join(len(field).to_bytes(4, "little") + field for field in fields)).digest()
 
 
-def chain(key: bytes, tokens: Sequence[int], size: int = PAGE_TOKENS) -> list[Link]:
-    """The links of `tokens` read after what `key` stands for. The last may be short."""
-    links, numbers = [], np.array(tokens, "<i4")
+def hash_blocks(key: bytes, tokens: Sequence[int], size: int = PAGE_TOKENS) -> list[BlockHash]:
+    """The blocks of `tokens` read after what `key` stands for. The last may be short."""
+    hashes, numbers = [], np.array(tokens, "<i4")
     for start in range(0, len(tokens), size):
         key = extend_key(key, numbers[start : start + size].tobytes())
-        links.append(Link(key, list(tokens[start : start + size])))
-    return links
+        hashes.append(BlockHash(key, list(tokens[start : start + size])))
+    return hashes
 
 
-def as_imported(links: Sequence[Link], owner: str) -> list[Link]:
-    """The links under which an archive's pages are kept: only the pack that it made looks for these."""
-    return [Link(extend_key(link.key, "imported", owner), link.tokens) for link in links]
+def as_imported(hashes: Sequence[BlockHash], owner: str) -> list[BlockHash]:
+    """The blocks under which an archive's pages are kept: only the pack that it made looks for these."""
+    return [BlockHash(extend_key(block_hash.key, "imported", owner), block_hash.tokens) for block_hash in hashes]
 
 
-class Shelf:
+class CacheSession:
     def __init__(
         self,
         store: Store,
@@ -65,25 +65,27 @@ class Shelf:
         # What was read under a memory goes when the memory does.
         self._sources = frozenset([adapter.owner + adapter.digest] if adapter and adapter.owner else [])
 
-    def find(self, links: Sequence[Link]) -> list[list[Match]]:
+    def find(self, hashes: Sequence[BlockHash]) -> list[list[Match]]:
         with self._forgiving():
-            return [[m for m in matches if m.segment not in self._bad] for matches in self._store.find(links)]
-        return [[] for _ in links]
+            return [[m for m in matches if m.segment not in self._bad] for matches in self._store.find(hashes)]
+        return [[] for _ in hashes]
 
-    def unfinished(self, links: Sequence[Link]) -> Future[None] | None:
-        """A write to wait for before looking for `links`: anyone's of them, or one that leaves no room for ours."""
+    def unfinished(self, hashes: Sequence[BlockHash]) -> Future[None] | None:
+        """A write to wait for before looking for `hashes`: anyone's of them, or one that leaves no room for ours."""
         while self._changes and self._changes[0].done():
             self._changes.popleft().result()
         if not self._writer:
             return None
-        return self._writer.pending(link.key for link in links) or (self._writer.backlog() if self.writes else None)
+        return self._writer.pending(block_hash.key for block_hash in hashes) or (
+            self._writer.backlog() if self.writes else None
+        )
 
-    def open(self, match: Match, links: Sequence[Link]) -> Segment | None:
-        """The matched segment, if it is sound and really has `links` from the matched place on."""
+    def open(self, match: Match, hashes: Sequence[BlockHash]) -> Segment | None:
+        """The matched segment, if it is sound and really has `hashes` from the matched place on."""
         with self._forgiving():
             try:
                 segment = self._store.open(match.segment)
-                if segment.links[match.place : match.place + len(links)] != list(links):
+                if segment.hashes[match.place : match.place + len(hashes)] != list(hashes):
                     raise DamagedError("it holds other tokens")
                 return segment
             except DamagedError as error:
@@ -117,7 +119,7 @@ class Shelf:
         *,
         after: bytes | None = None,
     ) -> None:
-        """A recurrent state is looked for with the link that it comes `after`."""
+        """A recurrent state is looked for with the block that it comes `after`."""
         origin = Origin(kind, self._model, depth, self._now, self._namespace)
         tags = Tags(tags.holders, tags.sources | self._sources)
 
@@ -130,7 +132,9 @@ class Shelf:
             self._bad.discard(segment.name)
 
         self.flush()  # so that making room does not evict this segment's own prefix
-        self._change(write, [after] if after else [link.key for link in segment.links], sum(map(len, segment.blobs)))
+        self._change(
+            write, [after] if after else [block_hash.key for block_hash in segment.hashes], sum(map(len, segment.blobs))
+        )
 
     def flush(self) -> None:
         used, self._used = self._used, {}

@@ -23,7 +23,7 @@ class StoreWriter:
     def __init__(self) -> None:
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._pending: dict[bytes, Future[None]] = {}  # by the key of a link
+        self._pending: dict[bytes, Future[None]] = {}  # by the key of a block
         self._bytes = 0
         self._latest: Future[None] | None = None
         # An executor would refuse the writes of the jobs that are cancelled as the interpreter exits.
@@ -31,7 +31,7 @@ class StoreWriter:
         self._thread.start()
 
     def submit(self, make: Callable[[], None], keys: Collection[bytes] = (), size: int = 0) -> Future[None]:
-        """`make` adds about `size` bytes, for the links that have `keys`."""
+        """`make` adds about `size` bytes, for the blocks that have `keys`."""
         write = _Write(make, keys, size)
         with self._lock:
             self._pending |= dict.fromkeys(keys, write.done)
@@ -41,7 +41,7 @@ class StoreWriter:
         return write.done
 
     def pending(self, keys: Iterable[bytes]) -> Future[None] | None:
-        """A write of one of these links that has not ended."""
+        """A write of one of these blocks that has not ended."""
         with self._lock:
             return next(filter(None, map(self._pending.get, keys)), None) if self._pending else None
 

@@ -3,12 +3,12 @@
 import threading
 
 from byheart.errors import ModelError
-from byheart.work import Cancelled, Job, require_room
+from byheart.work import Cancelled, Job, require_queue_space
 
 AT_ONCE = 16  # how many jobs count as running, besides the queue's limit. The other process has the real queue.
 
 
-class Relay:
+class ThreadExecutor:
     """A `Scheduler` to its callers. A job's work yields whenever it can be cancelled, and is sent nothing."""
 
     def __init__(self, queue_limit: int | None = None) -> None:
@@ -26,7 +26,7 @@ class Relay:
             if self._closed:
                 raise ModelError("The model has been closed. Load it again.")
             if self._limit is not None:
-                require_room(job, self._threads, AT_ONCE + self._limit)
+                require_queue_space(job, self._threads, AT_ONCE + self._limit)
             self._threads[job] = thread = threading.Thread(target=self._serve, args=[job], name="byheart", daemon=True)
             thread.start()
 

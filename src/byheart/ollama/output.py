@@ -7,7 +7,7 @@ from typing import Any
 from byheart.protocol import Event, FinishReason, Logprob, Progress, Reasoning, Request, Text, ToolCall, Usage
 
 
-class OllamaReply:
+class OllamaOutput:
     def __init__(self, request: Request) -> None:
         self._parallel = request.parallel_tools
         self.text = self.reasoning = ""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from byheart.chat.chat_format import hint
 from byheart.chat.history import History, histories
-from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, room_for_whole
-from byheart.chat.retrieval import Attacher, Attachments, Check
+from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, whole_pack_budget
+from byheart.chat.retrieval import Check, RetrievalPlan, Retriever
 from byheart.chat.template import plain
 from byheart.errors import InputError, WindowError
 from byheart.packs import PackFile
@@ -36,14 +36,14 @@ class TooLongError(WindowError):
 
 
 @dataclass(frozen=True)
-class Draft:
+class OllamaPrompt:
     """One way to put a request."""
 
     route: str
     body: dict[str, Any]  # all but `num_ctx`
     tokens: int  # estimated
-    plan: Attachments
-    attacher: Attacher
+    plan: RetrievalPlan
+    retriever: Retriever
     notes: list[str]
 
 
@@ -54,25 +54,25 @@ class OllamaPrompter:
         self._model, self._settings = model, settings
 
     def takes_whole(self, pack: PackFile, asked: bool = False) -> bool:
-        room = room_for_whole(self._model.window, estimate(LEAD), asked)
-        return pack.characters <= room * MOST_CHARACTERS_A_TOKEN and estimate(pack.text()) <= room
+        budget = whole_pack_budget(self._model.window, estimate(LEAD), asked)
+        return pack.characters <= budget * MOST_CHARACTERS_A_TOKEN and estimate(pack.text()) <= budget
 
-    def drafts(self, request: Request, check: Check) -> Iterator[Draft]:
+    def prompts(self, request: Request, check: Check) -> Iterator[OllamaPrompt]:
         """Ever shorter ones, for as long as Ollama refuses them. Then the error for a prompt that cannot fit."""
         window, is_short = self._model.window, functools.cache(self.takes_whole)
         for history in histories(request, window, window * MOST_CHARACTERS_A_TOKEN):
-            attacher = Attacher(history.request, is_short, self._settings.passages, check)
-            plan: Attachments | None = attacher.plan()
+            retriever = Retriever(history.request, is_short, self._settings.passages, check)
+            plan: RetrievalPlan | None = retriever.plan()
             while plan:
-                draft = self._draft(history, attacher, plan)
-                excess = draft.tokens + history.room - window
+                prompt = self._build(history, retriever, plan)
+                excess = prompt.tokens + history.budget - window
                 if excess <= 0:
-                    yield draft
-                plan = attacher.shrink(plan, max(excess, 0), _planned_tokens)
+                    yield prompt
+                plan = retriever.shrink(plan, max(excess, 0), _planned_tokens)
         # Where the estimate was too high for even the shortest, Ollama's own count decides.
-        if excess > 0 and draft.tokens <= window * MOST_CHARACTERS_A_TOKEN:
-            yield draft
-        raise TooLongError(max(draft.tokens, window + 1), window)
+        if excess > 0 and prompt.tokens <= window * MOST_CHARACTERS_A_TOKEN:
+            yield prompt
+        raise TooLongError(max(prompt.tokens, window + 1), window)
 
     def check(self, request: Request) -> list[str]:
         """Refuse what Ollama cannot do. Returns notes on what it will do otherwise than asked."""
@@ -91,10 +91,10 @@ class OllamaPrompter:
         unheeded = request.reasoning and "thinking" not in able
         return [f"Ollama has no reasoning for {name!r}, so none was asked for."] if unheeded else []
 
-    def _draft(self, history: History, attacher: Attacher, plan: Attachments) -> Draft:
+    def _build(self, history: History, retriever: Retriever, plan: RetrievalPlan) -> OllamaPrompt:
         request = history.request
         messages = [_message(message) for message in request.messages]
-        if notes := "".join(block.text for block in plan.blocks):
+        if notes := "".join(chunk.text for chunk in plan.chunks):
             # Ollama drops the model's own system text when it is sent any.
             own = "" if request.raw else self._model.system
             system = messages.pop(0)["content"] if messages[0]["role"] == "system" else own
@@ -114,7 +114,7 @@ class OllamaPrompter:
             "top_logprobs": request.logprobs,
         }
         route = "/api/generate" if request.raw else "/api/chat"
-        return Draft(route, body | _given(extras), tokens, plan, attacher, [*history.notes, *attacher.notes])
+        return OllamaPrompt(route, body | _given(extras), tokens, plan, retriever, [*history.notes, *retriever.notes])
 
     def _options(self, request: Request) -> dict[str, Any]:
         """Every option of sampling is sent, so that a request means the same on every engine."""
@@ -134,8 +134,8 @@ class OllamaPrompter:
         )
 
 
-def _planned_tokens(plan: Attachments) -> int:
-    return sum(estimate(block.text) for block in plan.blocks)
+def _planned_tokens(plan: RetrievalPlan) -> int:
+    return sum(estimate(chunk.text) for chunk in plan.chunks)
 
 
 def _message(message: Message) -> dict[str, Any]:

@@ -25,26 +25,26 @@ LAYOUT_VERSION = 2
 
 
 class Context(Protocol):
-    """The sheets that one sequence attends to, wherever they are held."""
+    """The blocks that one sequence attends to, wherever they are held."""
 
     length: int  # the position of the next token
 
     @property
     def slots(self) -> int:
-        """How many sheets it has, with the open one."""
+        """How many blocks it has, with the open one."""
 
     @property
     def finite(self) -> bool:
         """Whether every key and value so far fits float16."""
 
-    def attach(self, sheet: KVBlock, tokens: int, shift: int, /) -> None:
-        """Close, then add a sheet whose first `tokens` now lie `shift` positions after where they were read."""
+    def attach(self, block: KVBlock, tokens: int, shift: int, /) -> None:
+        """Close, then add a block whose first `tokens` now lie `shift` positions after where they were read."""
 
     def close(self) -> None:
-        """Seal the open sheet, although it is short."""
+        """Seal the open block, although it is short."""
 
     def mark(self, start: int, landmarks: list[int], /) -> None:
-        """Give the positions of the landmarks from `start` on, in order. A selector keeps their sheets at 8 bits."""
+        """Give the positions of the landmarks from `start` on, in order. A selector keeps their blocks at 8 bits."""
 
     def retract(self, tokens: int, /) -> None:
         """Take back the last tokens of the latest decoding step."""

@@ -17,20 +17,20 @@ WIDEST = 8
 _VALUE_NOISE = 0.01  # what 4 bits add to a value, as a share of its square
 
 
-def head_errors(shape: Shape, sheets: Sequence[KVBlock], queries: Floats) -> Floats:
+def head_errors(shape: Shape, blocks: Sequence[KVBlock], queries: Floats) -> Floats:
     """How far, squared, 4 bits in the distant pages would move attention's output: [layer][head][keys, values].
 
-    `sheets` are exact, and `queries` are those of the last, as [layer][token][query head][channel]. The first sheet,
+    `blocks` are exact, and `queries` are those of the last, as [layer][token][query head][channel]. The first block,
     which stays exact, and the one before the last, which every head looks at, do not count as distant.
     """
     layers, heads, dim = shape
     tokens, group = queries.shape[1], queries.shape[2] // heads
-    distant = slice(PAGE_TOKENS, (len(sheets) - 2) * PAGE_TOKENS)
-    positions = np.arange(len(sheets) * PAGE_TOKENS)
+    distant = slice(PAGE_TOKENS, (len(blocks) - 2) * PAGE_TOKENS)
+    positions = np.arange(len(blocks) * PAGE_TOKENS)
     unseen = positions > positions[-PAGE_TOKENS:][:tokens].repeat(group)[:, None]
     errors = np.empty((layers, heads, 2), np.float32)
     for layer in range(layers):
-        parts = [KVBlock((1, heads, dim), sheet.bytes().reshape(layers, -1)[layer]).decode()[:, 0] for sheet in sheets]
+        parts = [KVBlock((1, heads, dim), block.bytes().reshape(layers, -1)[layer]).decode()[:, 0] for block in blocks]
         keys, values = np.concatenate(parts, 2)  # [head][token][channel]
         rows = queries[layer].reshape(tokens, heads, group, dim).swapaxes(0, 1).reshape(heads, -1, dim)
         scores = np.where(unseen, -np.inf, rows @ keys.mT)

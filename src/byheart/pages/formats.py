@@ -65,8 +65,8 @@ class PageFormat:
             policy.select(self.selector.biases, self.selector.weights[..., 2:].copy())
         return policy
 
-    def sheet_bytes(self, shape: Shape) -> int:
-        """With a selector, about as many as a sheet takes on average."""
+    def block_bytes(self, shape: Shape) -> int:
+        """With a selector, about as many as a block takes on average."""
         layers, heads, dim = shape
         more = 2 * self.selector.mean_width - self.key_bits - self.value_bits if self.selector else 0
         each = page_bytes(self.key_bits, self.value_bits, self.size, dim) + more * self.size * dim / 8

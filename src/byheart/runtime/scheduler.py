@@ -8,7 +8,7 @@ from byheart.engines.base import Adapter, Engine, PagedEngine, Step
 from byheart.errors import ModelError
 from byheart.pages import PAGE_TOKENS
 from byheart.runtime.fairness import Fairness
-from byheart.work import Cancelled, Job, Leave, Turn, require_room
+from byheart.work import Cancelled, Job, Leave, PrefillTurn, require_queue_space
 
 TURNS_AT_ONCE = 16  # a turn that finds its pages stored reads nothing, but checking thousands would stall the streams
 IDLE_SECONDS = 0.005  # while every job waits for the store, new and cancelled ones are looked for this often
@@ -44,7 +44,9 @@ class Scheduler:
         with self._lock:
             self.require_open()
             if self._limit is not None:
-                require_room(job, [*self._waiting, *self._active, *self._leaving], self._engine.sequences + self._limit)
+                require_queue_space(
+                    job, [*self._waiting, *self._active, *self._leaving], self._engine.sequences + self._limit
+                )
             self._waiting.append(job)
             if not self._thread:
                 self._thread = threading.Thread(target=self._serve, name="byheart", daemon=True)
@@ -80,15 +82,15 @@ class Scheduler:
         with self._lock:
             self._fairness.round += 1
             if self._waiting:
-                self._share_seats()
+                self._share_slots()
             if not self._active:
                 # OpenMP keeps a team for each thread that has run a model, and idle teams slow the busy ones.
                 self._thread, self._fairness = None, Fairness()
             return bool(self._active)
 
-    def _share_seats(self) -> None:
+    def _share_slots(self) -> None:
         while self._waiting:
-            job = self._fairness.next_to_sit(self._waiting, self._active)
+            job = self._fairness.next_to_admit(self._waiting, self._active)
             if len(self._active) >= self._engine.sequences:
                 # Pages stay with their job while it is paused. A snapshot engine's one state would be overwritten.
                 if not isinstance(self._engine, PagedEngine) or not (
@@ -97,25 +99,25 @@ class Scheduler:
                     break
                 self._active.remove(paused)
                 self._waiting.insert(0, paused)
-            self._seat(job)
+            self._give_slot(job)
         # A cancelled job ends where it waits, and one that has not begun does so before it touches the engine.
         for job in [job for job in self._waiting if job.cancelled]:
-            self._seat(job)
+            self._give_slot(job)
 
-    def _seat(self, job: Job) -> None:
+    def _give_slot(self, job: Job) -> None:
         self._waiting.remove(job)
         self._active.append(job)
-        self._fairness.seat(job)
+        self._fairness.admit(job)
 
     def _give_turn(self) -> None:
-        readers = [(job.need.left, job) for job in self._active if isinstance(job.need, Turn)]
-        if not readers:
+        prefills = [(job.need.left, job) for job in self._active if isinstance(job.need, PrefillTurn)]
+        if not prefills:
             return
-        job = self._fairness.next_to_read(readers)
-        room = PAGE_TOKENS if any(isinstance(other.need, Step) for other in self._active) else self._engine.batch
+        job = self._fairness.next_to_prefill(prefills)
+        budget = PAGE_TOKENS if any(isinstance(other.need, Step) for other in self._active) else self._engine.batch
         for _ in range(TURNS_AT_ONCE):
-            if isinstance(job.need, Turn) and not job.cancelled:
-                self._advance(job, room)
+            if isinstance(job.need, PrefillTurn) and not job.cancelled:
+                self._advance(job, budget)
 
     def _wait_for_store(self) -> None:
         writes = [job.need for job in self._active if isinstance(job.need, Future)]

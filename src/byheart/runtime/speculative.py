@@ -16,7 +16,7 @@ PRIOR = (0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.75, 0.8, 0.82, 0.84, 0.86, 0.9)
 PRIOR_WEIGHT = 4
 
 
-class Drafter:
+class NgramDrafter:
     """Its choices depend on the tokens alone, never on a clock, so that a request can be repeated."""
 
     def __init__(self, prompt: Sequence[int], overhead: float = 0) -> None:

@@ -10,7 +10,7 @@ from byheart.chat.chunks import chat_tag, pack_tag
 from byheart.chat.prompt import Prompt
 from byheart.engines.base import Adapter, Engine, PagedEngine
 from byheart.errors import InputError, StoreError
-from byheart.kvcache.base import Reader
+from byheart.kvcache.base import KVCache
 from byheart.packs import PackFile
 from byheart.packs.updates.freshness import outdated_notes
 from byheart.pages import PageFormat
@@ -47,18 +47,18 @@ def describe_answer(
     }
 
 
-def describe_reuse(engine: Engine, pages: PageFormat, prompt: Prompt, reader: Reader) -> dict[str, Any]:
+def describe_reuse(engine: Engine, pages: PageFormat, prompt: Prompt, cache: KVCache) -> dict[str, Any]:
     paged = {"pages": str(pages), "kernels": engine.kernels} if isinstance(engine, PagedEngine) else {}
     return {
         "reuse": "pages" if paged else "snapshots",
         "reuse_reason": engine.reason,
         **paged,
         "matmul_share": engine.matmul_share,
-        "tokens_reused": reader.cached,
-        "tokens_read": reader.computed,
-        "bytes_written": reader.shelf.written,
-        "reuse_stopped": _why_reuse_stopped(prompt, reader.first_read, pages.size),
-        "notes": [*engine.notes, *prompt.notes, *reader.shelf.notes],
+        "tokens_reused": cache.cached,
+        "tokens_read": cache.computed,
+        "bytes_written": cache.session.written,
+        "reuse_stopped": _why_reuse_stopped(prompt, cache.first_computed, pages.size),
+        "notes": [*engine.notes, *prompt.notes, *cache.session.notes],
     }
 
 
@@ -69,7 +69,7 @@ def describe_adapter(adapter: Adapter | None) -> dict[str, Any] | None:
     return {"name": adapter.name or adapter.path.name, "scale": adapter.scale}
 
 
-def keep_answer(settings: Settings, request: Request, packs: Iterable[PackFile], answer: Answer) -> None:
+def save_trace(settings: Settings, request: Request, packs: Iterable[PackFile], answer: Answer) -> None:
     trace = {**answer.trace, "usage": asdict(answer.usage), "timings": asdict(answer.timings)}
     trace["finish_reason"] = answer.finish_reason
     if not (request.store and settings.store and settings.traces):
@@ -91,7 +91,7 @@ def keep_answer(settings: Settings, request: Request, packs: Iterable[PackFile],
 
 
 @contextmanager
-def keeping_failure(settings: Settings, known: Mapping[str, Any], store: bool, namespace: str = "") -> Iterator[None]:
+def tracing_failure(settings: Settings, known: Mapping[str, Any], store: bool, namespace: str = "") -> Iterator[None]:
     """If the block fails, keep a trace of what is `known` by then. It has the fields that lists of traces show."""
     started = time.perf_counter()
     try:
@@ -120,8 +120,8 @@ def _why_reuse_stopped(prompt: Prompt, at: int | None, size: int) -> str:
     end = 0
     for part in prompt.parts:
         end += len(part.tokens)
-        if at < end and part.block:
-            return f"at token {at}: the {'pack or file' if part.block.whole else 'passage'} there is not stored"
+        if at < end and part.chunk:
+            return f"at token {at}: the {'pack or file' if part.chunk.whole else 'passage'} there is not stored"
         if at < end:
             break
     return f"at token {at}: no stored prompt has the next page, for these weights, adapter and page format"

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from byheart.errors import InputError
-from byheart.server.errors import Fault, error_response
+from byheart.server.errors import APIError, error_response
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d*)?", re.ASCII)
 _ORIGIN = re.compile(r"\*|[a-z][\w+.-]*://[\w.:\[\]-]+", re.ASCII)
@@ -54,7 +54,7 @@ class Access:
         except ValueError:
             known = name == "localhost"
         if not (known or name in self.hosts or "*" in self.hosts):
-            raise Fault(403, f"The server does not answer to the host {name[:100]!r}. Start it with --allow-host.")
+            raise APIError(403, f"The server does not answer to the host {name[:100]!r}. Start it with --allow-host.")
 
     def check_origin(self, headers: Headers, path: str) -> str | None:
         """Returns what a foreign page that is allowed must be told, in the operator's spelling."""
@@ -67,7 +67,7 @@ class Access:
             return None
         elif allowed := next((known for known in self.origins if known in (origin, "*")), None):
             return allowed
-        raise Fault(403, "This request comes from another site's page. To let it in, serve with --allow-origin.")
+        raise APIError(403, "This request comes from another site's page. To let it in, serve with --allow-origin.")
 
     def namespace(self, headers: Headers) -> str:
         """Where the caller's prompts, packs and traces are kept."""
@@ -78,11 +78,11 @@ class Access:
             if any(hmac.compare_digest(_digest(offered), _digest(key)) for key in self.keys):
                 return "key-" + _digest(offered)[:32]
         message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
-        raise Fault(401, message, code="invalid_api_key")
+        raise APIError(401, message, code="invalid_api_key")
 
     def check_size(self, size: int) -> None:
         if size > self.most_bytes:
-            raise Fault(413, f"The body is over {self.most_bytes:,} bytes. Send less, or serve with --max-body.")
+            raise APIError(413, f"The body is over {self.most_bytes:,} bytes. Send less, or serve with --max-body.")
 
 
 class Gate:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from byheart.protocol import Message, Request, Sampling, Tool
-from byheart.server.errors import Fault, wrong
+from byheart.server.errors import APIError, wrong
 from byheart.server.json_input import load_json, require_few_values
 from byheart.server.spelling import nearest
 
@@ -34,7 +34,7 @@ _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
 _SAMPLING = [field.name for field in dataclasses.fields(Sampling)]
 
 
-class Shape(BaseModel):
+class JsonObject(BaseModel):
     """A JSON object, in which null is the same as leaving a field out."""
 
     model_config = ConfigDict(strict=True, extra="allow")
@@ -63,13 +63,13 @@ class Shape(BaseModel):
             cause = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
             raise wrong(field.lstrip(".") or "body", f"{cause}.") from None
         except ValueError as error:
-            raise Fault(400, f"The body is not valid JSON: {error}. Send a JSON object in UTF-8.") from None
+            raise APIError(400, f"The body is not valid JSON: {error}. Send a JSON object in UTF-8.") from None
 
     def unknown(self) -> list[str]:
         """A note for the trace. Clients add fields with each release, so only near misses of ours are refused."""
         names = [name[:40] for name in self.model_extra or () if name not in self.harmless and name not in self.refused]
         if len(names) > MOST_UNKNOWN_FIELDS:
-            raise Fault(400, f"The body has over {MOST_UNKNOWN_FIELDS} unknown fields. Leave them out.")
+            raise APIError(400, f"The body has over {MOST_UNKNOWN_FIELDS} unknown fields. Leave them out.")
         for name in names:
             if meant := self.meant(name):
                 raise wrong(name, f"there is no such field. Did you mean `{meant}`?")
@@ -94,7 +94,7 @@ class Call:
     memory: str | None = None
 
 
-class Body(Shape):
+class Body(JsonObject):
     """A request for an answer."""
 
     any_model: ClassVar[bool] = True
@@ -113,7 +113,7 @@ class Body(Shape):
         own = nearest(name.casefold(), OWN_FIELDS, 1)
         return OWN_FIELDS[own] if own else super().meant(name)
 
-    def make_call(self, messages: Sequence[Message], notes: Iterable[str], sampling: Shape, **fields: Any) -> Call:
+    def make_call(self, messages: Sequence[Message], notes: Iterable[str], sampling: JsonObject, **fields: Any) -> Call:
         """`sampling` has fields that are named as Sampling's are, with its API's defaults."""
         values = {name: getattr(sampling, name) for name in _SAMPLING if name in type(sampling).model_fields}
         given = sampling.model_fields_set & values.keys() | {name for name in fields if fields[name] not in (None, [])}
@@ -124,7 +124,7 @@ class Body(Shape):
         return Call(self.model, self.packs, request, given, self.any_model, self.memory)
 
 
-class Part(Shape):
+class ContentPart(JsonObject):
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -134,7 +134,7 @@ def as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-Content = Annotated[Many[Part], BeforeValidator(as_parts)]
+Content = Annotated[Many[ContentPart], BeforeValidator(as_parts)]
 
 
 def few_entries(value: Any) -> Any:
@@ -144,7 +144,7 @@ def few_entries(value: Any) -> Any:
     return value
 
 
-class Function(Shape):
+class Function(JsonObject):
     name: str
     description: str = ""
     parameters: Json = Field(default={})
@@ -153,7 +153,7 @@ class Function(Shape):
         return Tool(self.name, self.description, self.parameters)
 
 
-def text_of(parts: Sequence[Part], field: str, role: str, notes: list[str]) -> str:
+def text_of(parts: Sequence[ContentPart], field: str, role: str, notes: list[str]) -> str:
     """Parts as one text. An agent cannot take back what a tool returned, so there the rest is only left out."""
     texts = []
     for number, part in enumerate(parts):

@@ -20,22 +20,22 @@ _TYPES = {
 }
 
 
-class Fault(ByheartError):
+class APIError(ByheartError):
     def __init__(self, status: int, message: str, *, code: str | None = None, field: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.field = status, code, field
         self.overflow: WindowError | None = None
 
     @classmethod
-    def of(cls, error: Exception, namespace: str = "") -> "Fault":
+    def of(cls, error: Exception, namespace: str = "") -> "APIError":
         """`namespace` is a key's, whose holder is not told where the operator's files are."""
         match error:
-            case Fault():
+            case APIError():
                 return error
             case WindowError():
-                fault = cls(400, str(error), code=OVERFLOW, field="messages")
-                fault.overflow = error
-                return fault
+                api_error = cls(400, str(error), code=OVERFLOW, field="messages")
+                api_error.overflow = error
+                return api_error
             case InputError():
                 return cls(400, str(error))
             case NotFoundError():
@@ -80,32 +80,32 @@ class Fault(ByheartError):
         return {"error": str(self)}
 
 
-class Gone(Fault):
+class Gone(APIError):
     """The client has disconnected, so only a trace has this."""
 
     def __init__(self) -> None:
         super().__init__(400, "The client disconnected before its prompt was built.")
 
 
-def wrong(field: str, message: str) -> Fault:
-    return Fault(400, f"{field}: {message}", field=field)
+def wrong(field: str, message: str) -> APIError:
+    return APIError(400, f"{field}: {message}", field=field)
 
 
-def stopping() -> Fault:
-    return Fault(503, "The server is stopping, and has kept what it read. Try again once it is back.")
+def stopping() -> APIError:
+    return APIError(503, "The server is stopping, and has kept what it read. Try again once it is back.")
 
 
 def error_response(http: HTTPConnection, error: Exception) -> Response:
-    fault, path = Fault.of(error, getattr(http.state, "namespace", "")), http.scope["path"]
+    api_error, path = APIError.of(error, getattr(http.state, "namespace", "")), http.scope["path"]
     if path.startswith("/api/"):
-        body = fault.ollama()
+        body = api_error.ollama()
     elif path.startswith("/v1/messages") or "anthropic-version" in http.headers:
-        body = fault.anthropic()
+        body = api_error.anthropic()
     else:
-        body = fault.openai()
+        body = api_error.openai()
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
-    if fault.status in (429, 503):
+    if api_error.status in (429, 503):
         headers["Retry-After"] = _RETRY_SECONDS
-    if fault.status == 401:
+    if api_error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    return JSONResponse(body, fault.status, headers)
+    return JSONResponse(body, api_error.status, headers)

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from byheart.server.errors import Fault
+from byheart.server.errors import APIError
 
 MOST_VALUES = 300_000  # each is an object in memory, many times the size of its text
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -28,7 +28,7 @@ def require_few_values(data: bytes) -> None:
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     most_quotes = 4 * MOST_VALUES  # two for each value and two for its name
     if unescaped.count(b'"') > most_quotes or _values(b"".join(unescaped.split(b'"')[::2])) > MOST_VALUES:
-        raise Fault(413, f"The body has over {MOST_VALUES:,} JSON values. Send fewer.")
+        raise APIError(413, f"The body has over {MOST_VALUES:,} JSON values. Send fewer.")
 
 
 def _values(data: bytes) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from byheart import models
 from byheart.app.roles import AUTO, Choice, Roles
 from byheart.models.names import PRESETS, split_weights
-from byheart.server.errors import Fault
+from byheart.server.errors import APIError
 from byheart.server.spelling import nearest
 from byheart.settings import Settings
 
@@ -17,7 +17,7 @@ _SHOWN = 20
 _HOSTED = re.compile(r"(gpt|chatgpt|gemini|grok|codex|sonnet|opus|haiku|o\d)(-.*)?")
 
 
-class UnknownModel(Fault):
+class UnknownModel(APIError):
     """A name that means nothing here, such as gpt-4o."""
 
 
@@ -46,7 +46,7 @@ class Names:
         is_preset = split_weights(name)[0] in PRESETS
         meant = None if is_preset else self._meant(file or name, found)
         remedy = f"Did you mean {meant!r}?" if meant else f"Use one of: {', '.join(list(self.listed())[:_SHOWN])}."
-        kind = Fault if is_preset or meant else UnknownModel
+        kind = APIError if is_preset or meant else UnknownModel
         raise kind(404, f"The model {name[:100]!r} is not found. {remedy}", code="model_not_found", field="model")
 
     def _meant(self, name: str, model_names: Iterable[str]) -> str | None:

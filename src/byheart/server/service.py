@@ -78,8 +78,8 @@ class Caller:
 
     def __init__(self, service: Service, namespace: str) -> None:
         self.service, self.namespace = service, namespace
-        self.library = PackStore(service.settings.home, namespace) if namespace else service.shared
-        self.libraries = [self.library, service.shared] if namespace else [self.library]
+        self.pack_store = PackStore(service.settings.home, namespace) if namespace else service.shared
+        self.pack_stores = [self.pack_store, service.shared] if namespace else [self.pack_store]
         self.metrics = Metrics(service.pool, whole=not namespace)
         self.workers = Workers(32, service.queue)
         self.indexers = Workers(4, service.queue)  # uploads and embeddings must not keep answers waiting
@@ -99,7 +99,7 @@ class Caller:
             raise Gone()
 
     def pack_names(self) -> list[str]:
-        return sorted({name for library in self.libraries for name in library.names()})
+        return sorted({name for pack_store in self.pack_stores for name in pack_store.names()})
 
     def listed(self) -> dict[str, str]:
         """The names to pick a model from, each with its kind."""
@@ -109,7 +109,7 @@ class Caller:
     def choose(self, model: str) -> tuple[Choice, Settings]:
         """What a name stands for, on routes that have no question."""
         name, packs = split_pack(model)
-        open_packs(self.libraries, packs)
+        open_packs(self.pack_stores, packs)
         return self.service.names.choose(name)
 
     def resolve(self, call: Call) -> tuple[str, Settings, Request]:
@@ -131,6 +131,6 @@ class Caller:
             settings = roles.settings(choice)  # the memory's own model, unless one was named
         if call.memory and not asked_for and not choice.role:
             shown = "@".join([public_name(models.parse_name(settings.model).name), *named])
-        packs, candidates = open_packs(self.libraries, list(dict.fromkeys([*named, *call.packs])))
+        packs, candidates = open_packs(self.pack_stores, list(dict.fromkeys([*named, *call.packs])))
         request = dataclasses.replace(request, packs=packs, candidates=candidates, namespace=self.namespace)
         return shown, settings, roles.apply(choice, request, call.given)

@@ -17,7 +17,7 @@ from starlette.responses import Response, StreamingResponse
 
 from byheart.protocol import Answer, Event
 from byheart.server.bodies import Body, Json
-from byheart.server.errors import Fault, Gone, stopping
+from byheart.server.errors import APIError, Gone, stopping
 from byheart.server.names import public_name
 from byheart.server.service import Caller
 from byheart.work import Job
@@ -57,7 +57,7 @@ class Writer(ABC):
         """An event that says nothing. A comment would not do, since clients' idle timers never see one."""
 
     @abstractmethod
-    def failure(self, fault: Fault) -> Iterable[Json]: ...
+    def failure(self, api_error: APIError) -> Iterable[Json]: ...
 
     def frame(self, item: Json) -> str:
         return f"event: {item['type']}\n{data_frame(item)}" if "type" in item else data_frame(item)
@@ -161,7 +161,7 @@ async def _frames(writer: Writer, events: Mailbox[Event | Exception], namespace:
                 yield text
         yield writer.closing
     except Exception as error:
-        yield writer.frames(writer.failure(Fault.of(error, namespace)))
+        yield writer.frames(writer.failure(APIError.of(error, namespace)))
 
 
 def when_gone(http: Http, action: Callable[[], None]) -> None:

@@ -2,7 +2,7 @@
 
 from byheart.store.cache import Match, Origin, Store
 from byheart.store.chats import Chat, Chats
-from byheart.store.segments import DamagedError, Link, Segment
+from byheart.store.segments import BlockHash, DamagedError, Segment
 from byheart.store.tags import Tags
 
-__all__ = ["Chat", "Chats", "DamagedError", "Link", "Match", "Origin", "Segment", "Store", "Tags"]
+__all__ = ["BlockHash", "Chat", "Chats", "DamagedError", "Match", "Origin", "Segment", "Store", "Tags"]

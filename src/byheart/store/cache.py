@@ -20,7 +20,7 @@ from byheart.errors import StoreError
 from byheart.store import segments
 from byheart.store.catalogue import Catalogue, DiskFullError
 from byheart.store.folder import Folder
-from byheart.store.segments import DamagedError, Link, Segment
+from byheart.store.segments import BlockHash, DamagedError, Segment
 from byheart.store.tags import (
     HELD,
     HOLDERS,
@@ -50,8 +50,8 @@ class Origin:
 
 class Match(NamedTuple):
     segment: str
-    place: int  # of the link among the segment's
-    links: int  # how many it has
+    place: int  # of the block among the segment's
+    blocks: int  # how many the segment has
 
 
 class Holding(NamedTuple):
@@ -81,22 +81,22 @@ class Store:
     def path(self, name: str) -> Path:
         return self._files.path(name)
 
-    def find(self, links: Sequence[Link]) -> list[list[Match]]:
-        """For each link, the segments that have it."""
-        found: dict[bytes, list[Match]] = {link.key: [] for link in links}
-        for start in range(0, len(links), _KEYS_A_QUERY):
-            keys = [link.key for link in links[start : start + _KEYS_A_QUERY]]
+    def find(self, hashes: Sequence[BlockHash]) -> list[list[Match]]:
+        """For each block, the segments that have it."""
+        found: dict[bytes, list[Match]] = {block_hash.key: [] for block_hash in hashes}
+        for start in range(0, len(hashes), _KEYS_A_QUERY):
+            keys = [block_hash.key for block_hash in hashes[start : start + _KEYS_A_QUERY]]
             query = "SELECT key, segment, place, links FROM links JOIN segments ON name = segment WHERE key IN"
             for key, *match in self._lookups.rows(f"{query} ({','.join('?' * len(keys))})", *keys):
                 found[key].append(Match(*match))
-        return [found[link.key] for link in links]
+        return [found[block_hash.key] for block_hash in hashes]
 
     def open(self, name: str) -> Segment:
         """Raises DamagedError if the segment is missing or not as it was written."""
         return self._files.open(name)
 
     def put(self, segment: Segment, origin: Origin, tags: Tags, *, findable_from: int = 0) -> int:
-        """Write a segment, unless it is there, and return the bytes written. Links from `findable_from` find it."""
+        """Write a segment, unless it is there, and return the bytes written. Blocks from `findable_from` find it."""
         name, pieces = segment.name, segments.encode(segment)
         size = sum(map(len, pieces))
 
@@ -108,11 +108,11 @@ class Store:
             if needless(database):
                 return 0
             self._files.write(name, pieces)
-            counts = (len(segment.links), segment.tokens, size)
+            counts = (len(segment.hashes), segment.tokens, size)
             row = (name, origin.kind, origin.model, *counts, origin.depth, origin.used, origin.namespace)
             database.execute("INSERT OR IGNORE INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-            links = [(link.key, name, place) for place, link in enumerate(segment.links)]
-            database.executemany("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", links[findable_from:])
+            rows = [(block_hash.key, name, place) for place, block_hash in enumerate(segment.hashes)]
+            database.executemany("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", rows[findable_from:])
             mark(database, name, tags, origin.used)
             return size
 
@@ -196,9 +196,9 @@ class Store:
         totals = {field: sum(model[field] for model in models) for field in fields}
         return {**totals, "quota": self.quota, "models": models}
 
-    def room(self) -> int:
+    def free_bytes(self) -> int:
         """The bytes that packs and chats could still take without evicting each other."""
-        return min(self.quota - int(self.usage()["held_bytes"]), self.disk_room())
+        return min(self.quota - int(self.usage()["held_bytes"]), self.disk_free_bytes())
 
     def held_by_others(self, namespace: str) -> int:
         """The bytes of the quota that a namespace cannot evict. The operator's can evict any."""
@@ -209,7 +209,7 @@ class Store:
         """The bytes of each segment on the disk, whether it is listed or not."""
         return self._files.sizes()
 
-    def disk_room(self) -> int:
+    def disk_free_bytes(self) -> int:
         """The bytes that the disk could still take, with every one-off prompt evicted."""
         usage = self.usage()
         return int(self._files.free_bytes() + usage["bytes"] - usage["held_bytes"])

@@ -44,8 +44,8 @@ MIGRATIONS = [
 ]
 _WAIT_SECONDS = 60
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)  # the second is what a failure to grow the log's index gives
-_NO_ROOM_FOR_FILES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)  # the second is what a failure to grow the log's index gives
+_DISK_FULL_FOR_FILES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 Result = TypeVar("Result")
 
@@ -114,7 +114,7 @@ class Catalogue:
                     self._delete()
                     return action()
             except (sqlite3.Error, OSError) as error:
-                full = _code(error) in _NO_ROOM or getattr(error, "errno", None) in _NO_ROOM_FOR_FILES
+                full = _code(error) in _DISK_FULL or getattr(error, "errno", None) in _DISK_FULL_FOR_FILES
                 raise (DiskFullError if full else StoreError)(
                     f"Cannot use the catalogue {self._path}: {error}. "
                     "Free some space, check the permissions, or delete that file."

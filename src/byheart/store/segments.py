@@ -23,8 +23,8 @@ _ALIGNMENT = 64
 Blob = NDArray[np.uint8]
 
 
-class Link(NamedTuple):
-    """One page's worth of tokens, under a hash of them and of everything that they were read after."""
+class BlockHash(NamedTuple):
+    """The tokens of one KV block, with a key that hashes them and every token before them."""
 
     key: bytes
     tokens: list[int]
@@ -32,16 +32,16 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class Segment:
-    links: list[Link]
-    blobs: list[Blob]  # a sheet for each link, or one snapshot of them all
+    hashes: list[BlockHash]
+    blobs: list[Blob]  # a KV block for each hash, or one snapshot of them all
 
     @property
     def name(self) -> str:
-        return hashlib.sha256(b"".join(link.key for link in self.links)).hexdigest()
+        return hashlib.sha256(b"".join(block_hash.key for block_hash in self.hashes)).hexdigest()
 
     @property
     def tokens(self) -> int:
-        return sum(len(link.tokens) for link in self.links)
+        return sum(len(block_hash.tokens) for block_hash in self.hashes)
 
 
 class DamagedError(Exception):
@@ -50,8 +50,8 @@ class DamagedError(Exception):
 
 def encode(segment: Segment) -> list[bytes | memoryview]:
     """The file's content, in pieces."""
-    links = [[link.key.hex(), link.tokens] for link in segment.links]
-    index = json.dumps({"links": links, "blobs": [len(blob) for blob in segment.blobs]}).encode()
+    hashes = [[block_hash.key.hex(), block_hash.tokens] for block_hash in segment.hashes]
+    index = json.dumps({"links": hashes, "blobs": [len(blob) for blob in segment.blobs]}).encode()
     pieces: list[bytes | memoryview] = [index, bytes(-(_HEADER.size + len(index)) % _ALIGNMENT)]
     for blob in segment.blobs:
         pieces += [blob.data, bytes(-len(blob) % _ALIGNMENT)]
@@ -81,13 +81,13 @@ def decode(data: Blob) -> Segment:
         raise DamagedError("its checksum is wrong")
     try:
         index = json.loads(data[_HEADER.size : _HEADER.size + index_size].tobytes())
-        links = [Link(bytes.fromhex(key), list(map(int, tokens))) for key, tokens in index["links"]]
+        hashes = [BlockHash(bytes.fromhex(key), list(map(int, tokens))) for key, tokens in index["links"]]
         blobs = _cut(data, _HEADER.size + index_size, index["blobs"])
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise DamagedError("its index is malformed") from error
-    if not links or len(blobs) not in (1, len(links)):
+    if not hashes or len(blobs) not in (1, len(hashes)):
         raise DamagedError("its index is malformed")
-    return Segment(links, blobs)
+    return Segment(hashes, blobs)
 
 
 def _cut(data: Blob, at: int, sizes: Sequence[int]) -> list[Blob]:

@@ -18,7 +18,7 @@ NO_ROPE = native.Rope([], False)
 TOLERANCES = {"torch": 5e-4, "triton": 4e-3}  # Triton multiplies in float16
 
 
-class Run(driver.Run):
+class ReservedRun(driver.Run):
     def __init__(self, random, followed, tokens, group=1, decoding=False):
         super().__init__(random, followed, tokens, group, decoding)
 
@@ -36,9 +36,12 @@ class Followed:
         self.context, self.spans = DeviceContext(shape, self.pages, DEVICE), []
 
     def attach(self, random, tokens=None, shift=0, widths="", first=0):
-        """A sheet that the CPU wrote."""
+        """A block that the CPU wrote."""
         pages = PageFormat.parse(f"{widths or str(self.pages).split(',')[0]},size={self.pages.size},first={first}")
-        writer, run = CpuContext(self.shape, pages.policy(), choose_kernels()), Run(random, self, tokens or pages.size)
+        writer, run = (
+            CpuContext(self.shape, pages.policy(), choose_kernels()),
+            ReservedRun(random, self, tokens or pages.size),
+        )
         writer.write(run.keys, run.values)
         writer.close()
         self.context.attach(writer.sealed(0), run.tokens, shift)
@@ -61,7 +64,7 @@ class Followed:
                 first_slot = len(self.spans) - 1
             self.spans[-1].exact[..., self.spans[-1].tokens, :] = new[..., token, :]
             self.spans[-1].tokens += 1
-        # Only sheets that the run had to seal are asked for, so that asking hides no fault. They are decoded from
+        # Only blocks that the run had to seal are asked for, so that asking hides no fault. They are decoded from
         # their bytes, so that the codec's error is not counted as the kernel's.
         for slot, span in enumerate(self.spans):
             if span.sealed is None and (span.exact is None or slot < len(self.spans) - 1 - recent):

@@ -9,7 +9,7 @@ from tests.engines.device.following import (
     DEVICE,
     NO_ROPE,
     Followed,
-    Run,
+    ReservedRun,
     attend,
     begin,
     check,
@@ -27,7 +27,7 @@ def test_a_context_split_into_an_odd_number_of_parts(attention, random, monkeypa
     followed = Followed((1, 1, 32))
     for _ in range(6):
         followed.attach(random)
-    check(attention, Run(random, followed, 1, decoding=True))
+    check(attention, ReservedRun(random, followed, 1, decoding=True))
 
 
 def test_a_decode_step_on_the_default_format(attention, random):
@@ -35,7 +35,7 @@ def test_a_decode_step_on_the_default_format(attention, random):
     followed.attach(random, first=1)
     for tokens in 64, 17:
         followed.attach(random, tokens)
-    check(attention, Run(random, followed, 1, group=4, decoding=True))
+    check(attention, ReservedRun(random, followed, 1, group=4, decoding=True))
 
 
 @pytest.mark.parametrize(
@@ -46,38 +46,38 @@ def test_other_widths_page_sizes_and_heads(attention, random, dim, pages, group)
     followed = Followed((1, 1, dim), pages)
     followed.attach(random)
     followed.attach(random, 9)
-    check(attention, Run(random, followed, 1, group, decoding=True))
+    check(attention, ReservedRun(random, followed, 1, group, decoding=True))
 
 
 @pytest.mark.parametrize("dim", [64, 96])
-def test_attached_sheets_of_every_width(attention, random, dim):
+def test_attached_blocks_of_every_width(attention, random, dim):
     followed, widths = Followed((1, 1, dim)), [2, 3, 4, 5, 6, 7, 8, 16]
     for keys, values in zip(widths, widths[3:] + widths[:3], strict=True):
         followed.attach(random, widths=f"k{keys}v{values}")
-    check(attention, Run(random, followed, 1, decoding=True))
+    check(attention, ReservedRun(random, followed, 1, decoding=True))
 
 
 def test_reading_sees_its_own_page_exact_and_earlier_ones_sealed(attention, plain, random):
     followed = Followed((2, 2, 32), with_a_selector(random, (2, 2), "default,size=32,first=0"))
-    check(plain, Run(random, followed, 62, group=2))
-    check(attention, Run(random, followed, 4, group=2))
+    check(plain, ReservedRun(random, followed, 62, group=2))
+    check(attention, ReservedRun(random, followed, 4, group=2))
     assert len(np.unique(followed.context.sealed(1).widths())) > 2
 
 
 def test_a_run_of_several_pages_from_nothing(attention, random):
-    check(attention, Run(random, Followed((1, 1, 32), "k2v2,size=32"), 67))
+    check(attention, ReservedRun(random, Followed((1, 1, 32), "k2v2,size=32"), 67))
 
 
 @pytest.mark.parametrize("recent", [0, 32])
 def test_decoding_over_the_end_of_a_page_and_back(attention, plain, random, recent):
     followed = Followed((1, 1, 32), f"k2v2,size=32,recent={recent}")
-    check(plain, Run(random, followed, 62))
-    check(plain, Run(random, followed, 32, decoding=True))
-    check(attention, Run(random, followed, 4, decoding=True))
+    check(plain, ReservedRun(random, followed, 62))
+    check(plain, ReservedRun(random, followed, 32, decoding=True))
+    check(attention, ReservedRun(random, followed, 4, decoding=True))
     followed.retract(3)
     for _ in range(2):
-        check(attention, Run(random, followed, 1, decoding=True))
-    check(attention, Run(random, followed, 1))
+        check(attention, ReservedRun(random, followed, 1, decoding=True))
+    check(attention, ReservedRun(random, followed, 1))
 
 
 @pytest.mark.parametrize(("pairs", "split"), [(16, False), (12, True)])
@@ -86,7 +86,7 @@ def test_passages_move_by_turning_the_query(attention, random, pairs, split):
     for tokens, shift in (32, 0), (32, 1_000_003), (5, -41), (20, 1_000_003):
         followed.attach(random, tokens, shift)
     rope = Rope(10_000 ** -(np.arange(pairs) / pairs), split)
-    check(attention, Run(random, followed, 1, decoding=True), rope=rope)
+    check(attention, ReservedRun(random, followed, 1, decoding=True), rope=rope)
 
 
 @pytest.mark.parametrize(("window", "cap"), [(1, 0), (14, 0), (45, 1.5)])
@@ -94,7 +94,7 @@ def test_sliding_windows_and_soft_capping(attention, random, window, cap):
     followed = Followed((1, 1, 32))
     for tokens in 32, 32, 32, 12:
         followed.attach(random, tokens)
-    check(attention, Run(random, followed, 3, group=2), window=window, cap=cap)
+    check(attention, ReservedRun(random, followed, 3, group=2), window=window, cap=cap)
 
 
 def test_a_batch_of_contexts_that_differ(attention, random):
@@ -102,20 +102,20 @@ def test_a_batch_of_contexts_that_differ(attention, random):
     for followed in contexts[:2]:
         followed.attach(random)
     counts = zip(contexts, (1, 9, 2), strict=True)
-    check(attention, *(Run(random, followed, tokens, 2, decoding=tokens < 9) for followed, tokens in counts))
+    check(attention, *(ReservedRun(random, followed, tokens, 2, decoding=tokens < 9) for followed, tokens in counts))
 
 
 def test_pages_of_very_different_sizes_of_value(attention, plain, random):
     followed = Followed((1, 1, 32), "k5v4,size=32,first=0")
     for size in 1000, 0, 0.001, 1:
-        run = Run(random, followed, 32)
+        run = ReservedRun(random, followed, 32)
         run.values *= size
         check(plain, run)
-    check(attention, Run(random, followed, 1))
+    check(attention, ReservedRun(random, followed, 1))
 
 
 def test_outputs_have_the_queries_type(attention, random):
-    run = Run(random, Followed((1, 1, 32)), 2)
+    run = ReservedRun(random, Followed((1, 1, 32)), 2)
     inputs = [tensor.bfloat16() for tensor in tensors([run])]
     begin(attention, run)
     outputs = layers(attention, inputs, run.scale)
@@ -128,7 +128,7 @@ def test_outputs_have_the_queries_type(attention, random):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy meets the infinity
 @pytest.mark.parametrize("side", ["keys", "values"])
 def test_an_overflow_is_noticed_in_its_own_context(attention, random, side):
-    good, bad = (Run(random, Followed((1, 1, 32), "k5v4,first=0"), 1) for _ in range(2))
+    good, bad = (ReservedRun(random, Followed((1, 1, 32), "k5v4,first=0"), 1) for _ in range(2))
     setattr(bad, side, np.full(bad.keys.shape, 1e5, np.float32))
     attend(attention, good, bad)
     bad.context.context.close()
@@ -138,7 +138,7 @@ def test_an_overflow_is_noticed_in_its_own_context(attention, random, side):
 def test_plain_pytorch_in_many_small_groups(random, monkeypatch):
     monkeypatch.setattr(plain, "MOST_QUERIES", 50)
     monkeypatch.setattr(plain, "MOST_NUMBERS", 2**14)
-    check(DeviceAttention(DEVICE, "torch"), Run(random, Followed((2, 2, 32)), 230, group=2), window=150)
+    check(DeviceAttention(DEVICE, "torch"), ReservedRun(random, Followed((2, 2, 32)), 230, group=2), window=150)
 
 
 def test_a_step_s_launches_serve_later_steps_and_other_contexts(attention, plain, random, monkeypatch):
@@ -159,9 +159,9 @@ def test_a_step_s_launches_serve_later_steps_and_other_contexts(attention, plain
     for name in "append", "sweep", "merge":
         monkeypatch.setattr(launch, name, Recorded(getattr(launch, name)))
     short, long = Followed((1, 1, 32)), Followed((1, 1, 32))
-    check(plain, Run(random, long, 95))
+    check(plain, ReservedRun(random, long, 95))
     for followed in short, long, long, short:
-        run = Run(random, followed, 1, decoding=True)
+        run = ReservedRun(random, followed, 1, decoding=True)
         begin(attention, run)
         if not launches:
             inputs, signature = tensors([run]), attention.signature
@@ -180,11 +180,11 @@ def test_a_cuda_graph_decodes_many_pages_and_never_waits(random):
     attention, followed = DeviceAttention(DEVICE), Followed((2, 2, 128), "default")
     if attention.backend != "triton":
         pytest.skip(attention.note)
-    check(attention, Run(random, followed, 700, group=4))
-    check(attention, run := Run(random, followed, 1, group=4, decoding=True))
+    check(attention, ReservedRun(random, followed, 700, group=4))
+    check(attention, run := ReservedRun(random, followed, 1, group=4, decoding=True))
     graph, inputs, signature = None, tensors([run]), attention.signature
     for _ in range(200):
-        run = Run(random, followed, 1, group=4, decoding=True)
+        run = ReservedRun(random, followed, 1, group=4, decoding=True)
         for held, new in zip(inputs, tensors([run]), strict=True):
             held.copy_(new)
         if graph:

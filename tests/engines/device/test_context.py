@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from byheart.engines.transformers.device import DeviceAttention, DeviceContext
-from byheart.engines.transformers.device.sheets import Sealing
+from byheart.engines.transformers.device.blocks import Sealing
 from byheart.pages import Attention, CpuContext, PageFormat, choose_kernels
 from tests.engines.device.following import (
     DEVICE,
     NO_ROPE,
     Followed,
-    Run,
+    ReservedRun,
     attend,
     begin,
     check,
@@ -35,13 +35,15 @@ def on_the_cpu(context, run):
 
 
 @pytest.mark.parametrize("setting", ["k3v3", "k3v3,first=0,recent=0", "k8v16,first=64,recent=64", "exact", "small"])
-def test_any_history_gives_the_cpu_s_sheets_and_outputs(plain, random, setting):
+def test_any_history_gives_the_cpu_s_blocks_and_outputs(plain, random, setting):
     setting += ",size=32"
     pages = with_a_selector(random, SHAPE, setting) if "small" in setting else PageFormat.parse(setting)
     followed, twin = Followed(SHAPE, pages), CpuContext(SHAPE, pages.policy(), choose_kernels())
     both = followed.context, twin
     for _ in range(40):
-        run = Run(random, followed, int(random.choice([1, 2, 7, 31, 32, 70])), decoding=bool(random.random() < 0.7))
+        run = ReservedRun(
+            random, followed, int(random.choice([1, 2, 7, 31, 32, 70])), decoding=bool(random.random() < 0.7)
+        )
         run.values = (np.rint(4 * run.values) / 4).astype("<f2")  # so that their rotation has nothing to round
         expected = on_the_cpu(twin, run)
         errors = np.linalg.norm(attend(plain, run).cpu().numpy() - expected, axis=-1)
@@ -60,28 +62,28 @@ def test_any_history_gives_the_cpu_s_sheets_and_outputs(plain, random, setting):
         assert (ours.bytes().tobytes(), place) == (theirs.bytes().tobytes(), expected_place)
 
 
-def test_decoding_goes_on_while_a_full_sheet_is_encoded(plain, random, monkeypatch):
+def test_decoding_goes_on_while_a_full_block_is_encoded(plain, random, monkeypatch):
     release, encode = threading.Event(), Sealing._encode
     monkeypatch.setattr(Sealing, "_encode", lambda *given: release.wait(60) and encode(*given))
     followed = Followed((1, 1, 32), "k2v2,size=32,first=0")
     for tokens in 32, 1, 31:
-        check(plain, Run(random, followed, tokens, decoding=True))
+        check(plain, ReservedRun(random, followed, tokens, decoding=True))
     assert followed.context.held[0].sealed is None
     release.set()
-    check(plain, Run(random, followed, 1, decoding=True))
+    check(plain, ReservedRun(random, followed, 1, decoding=True))
     assert followed.context.sealed(0).widths().tolist() == [[[2, 2]]]
 
 
 def test_a_context_made_in_inference_mode_can_be_changed_outside_it(plain, random):
     with torch.inference_mode():
         followed = Followed(SHAPE)
-        check(plain, Run(random, followed, 5, decoding=True))
+        check(plain, ReservedRun(random, followed, 5, decoding=True))
     followed.retract(2)
-    check(plain, Run(random, followed, 1))
+    check(plain, ReservedRun(random, followed, 1))
 
 
-def test_a_run_that_misses_layers_is_reported_and_leaves_whole_sheets(plain, random):
-    run = Run(random, Followed(SHAPE), 70)
+def test_a_run_that_misses_layers_is_reported_and_leaves_whole_blocks(plain, random):
+    run = ReservedRun(random, Followed(SHAPE), 70)
     begin(plain, run)
     layers(plain, [tensor[:1] for tensor in tensors([run])], run.scale)
     with pytest.raises(RuntimeError, match="every layer"):
@@ -92,12 +94,12 @@ def test_a_run_that_misses_layers_is_reported_and_leaves_whole_sheets(plain, ran
 def test_misuse_is_refused_before_anything_changes(plain, random):
     followed, other = Followed(SHAPE), Followed((1, 1, 32), "k5v4")
     followed.attach(random)
-    attend(plain, run := Run(random, followed, 3))
-    context, sheet = followed.context, followed.context.sealed(0)
+    attend(plain, run := ReservedRun(random, followed, 3))
+    context, block = followed.context, followed.context.sealed(0)
     for misuse in [
         lambda: DeviceContext((1, 1, 40), followed.pages, DEVICE),
-        lambda: context.attach(sheet, 33, 0),
-        lambda: other.context.attach(sheet, 1, 0),
+        lambda: context.attach(block, 33, 0),
+        lambda: other.context.attach(block, 1, 0),
         lambda: context.retract(1),
         lambda: plain.begin([], 1),
         lambda: plain.begin([(context, 0, True)], 1),

@@ -8,7 +8,7 @@ import pytest
 
 from byheart.engines.base import Step
 from byheart.engines.llamacpp.paged_gpu.cache import Cache
-from byheart.engines.llamacpp.paged_gpu.state import Layout
+from byheart.engines.llamacpp.paged_gpu.state import StateLayout
 from byheart.pages import EXACT, PageFormat
 from tests.rig import PAGE, distance, prose
 
@@ -16,8 +16,8 @@ from tests.rig import PAGE, distance, prose
 @pytest.fixture
 def moved(monkeypatch):
     """Counts the tokens that are fetched from llama.cpp, and those that are loaded into it."""
-    counts, unpack, add = Counter(), Layout.unpack, Cache.add
-    monkeypatch.setattr(Layout, "unpack", lambda *given: counts.update(fetched=given[3]) or unpack(*given))
+    counts, unpack, add = Counter(), StateLayout.unpack, Cache.add
+    monkeypatch.setattr(StateLayout, "unpack", lambda *given: counts.update(fetched=given[3]) or unpack(*given))
     monkeypatch.setattr(Cache, "add", lambda *given: counts.update(loaded=given[1].shape[2]) or add(*given))
     return counts
 
@@ -37,7 +37,7 @@ def test_only_new_tokens_are_moved(start, moved):
     assert moved == {"fetched": second.computed + 3}
 
 
-def test_decoding_moves_nothing_until_a_sheet_is_wanted(start, moved):
+def test_decoding_moves_nothing_until_a_block_is_wanted(start, moved):
     engine = start(hook=False).runner.engine
     context = engine.new_context(PageFormat(5, 4))
     run(engine, context, [1, 2])
@@ -73,9 +73,9 @@ def test_any_order_of_steps_follows_the_hooked_engine(start, tiny_of, arch):
         elif action == "look":
             assert (converted.slots, converted.finite) == (hooked.slots, True)
         elif hooked.length >= 2 * PAGE:
-            retractable[which], sheet, shift = 0, hooked.sealed(0), hooked.length
+            retractable[which], block, shift = 0, hooked.sealed(0), hooked.length
             for context in pair:
-                context.attach(sheet, 20, shift) if action == "attach" else context.close()
+                context.attach(block, 20, shift) if action == "attach" else context.close()
         assert converted.length == hooked.length
     for hooked, converted in pairs:
         hooked.close(), converted.close()
@@ -111,7 +111,7 @@ def test_an_overflow_does_not_reach_the_next_context(start):
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_cells_in_any_order_come_back_by_position(transposed):
-    layout = Layout((3, 2, 32), [[1], [0, 2]], transposed, 1)
+    layout = StateLayout((3, 2, 32), [[1], [0, 2]], transposed, 1)
     halves = np.random.default_rng(0).normal(size=(2, 3, 5, 2, 32)).astype(np.float16)
     state = layout.pack(halves[:, :, ::-1], 10)
     for section, _ in layout._sections(state.view(layout._type(5))[0]):

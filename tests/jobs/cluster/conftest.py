@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def stored():
-    """All that a store knows, except when: each segment's row and bytes, and the links, tags and readings."""
+    """All that a store knows, except when: each segment's row and bytes, and the blocks, tags and readings."""
 
     def contents(store):
         rows = store._catalogue.rows

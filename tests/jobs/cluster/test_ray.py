@@ -42,36 +42,36 @@ def machines(tmp_path_factory, tiny_path, shared_models):
 @pytest.fixture
 def level_start(monkeypatch):
     """The first worker to load would read a small pack alone, so nothing is dealt until both have loaded."""
-    deal, loaded = cluster.Crew._deal, set()
+    deal, loaded = cluster.WorkerPool._deal, set()
 
-    def held(crew, *arguments):
-        loaded.update(crew._ready)
+    def held(workers, *arguments):
+        loaded.update(workers._ready)
         if len(loaded) == 2:
-            deal(crew, *arguments)
+            deal(workers, *arguments)
 
-    monkeypatch.setattr(cluster.Crew, "_deal", held)
+    monkeypatch.setattr(cluster.WorkerPool, "_deal", held)
 
 
 @pytest.fixture
-def library(home, tiny_path, monkeypatch):
+def with_book(home, tiny_path, monkeypatch):
     """Makes the driver's host, with a pack of so many passages."""
     monkeypatch.setenv("HOME", str(tiny_path.parent))
 
     @contextmanager
     def make(passages, folder=home, tell=None):
         with Host(load_settings(folder, model=MODEL), tell) as host:
-            host.library.save("book", [Document.from_text("book.md", manual(range(passages)))])
+            host.pack_store.save("book", [Document.from_text("book.md", manual(range(passages)))])
             yield host
 
     return make
 
 
-def test_an_interrupted_run_goes_on_and_leaves_no_text_on_the_workers(machines, library, run, stored, tmp_path):  # noqa: F811
+def test_an_interrupted_run_goes_on_and_leaves_no_text_on_the_workers(machines, with_book, run, stored, tmp_path):  # noqa: F811
     def interrupt(_stage, done, _total):
         if done > 1000:
             raise KeyboardInterrupt
 
-    with library(30) as host, library(30, tmp_path / "local") as local:
+    with with_book(30) as host, with_book(30, tmp_path / "local") as local:
         (local.settings.home / "models").symlink_to(host.settings.home / "models")
         with pytest.raises(KeyboardInterrupt):
             list(cluster.warm(host, machines.address, ["book"], None, interrupt))
@@ -91,11 +91,11 @@ def test_an_interrupted_run_goes_on_and_leaves_no_text_on_the_workers(machines, 
         ]
 
 
-def test_a_worker_with_other_weights_is_named(machines, library, level_start, run, tiny_path):  # noqa: F811
+def test_a_worker_with_other_weights_is_named(machines, with_book, level_start, run, tiny_path):  # noqa: F811
     odd = machines.workers[1]
     tiny.gguf(odd.folder / "tiny.gguf", seed=1)
     try:
-        with library(20):
+        with with_book(20):
             result = run("packs", "warm", "book", "-m", MODEL, "--ray", machines.address)
     finally:
         shutil.copy(tiny_path, odd.folder / "tiny.gguf")
@@ -103,12 +103,12 @@ def test_a_worker_with_other_weights_is_named(machines, library, level_start, ru
     assert result.status == 1 and odd.name in error and "Its model is not the driver's" in error
 
 
-def test_a_killed_workers_share_is_read_by_the_other(machines, library, level_start, monkeypatch):
+def test_a_killed_workers_share_is_read_by_the_other(machines, with_book, level_start, monkeypatch):
     """This leaves the cluster with one worker."""
-    victim, told, read, readers = machines.workers[0], [], cluster.Crew.read, []
+    victim, told, read, readers = machines.workers[0], [], cluster.WorkerPool.read, []
 
-    def killing(crew, passages):
-        for place, worker, reply in read(crew, passages):
+    def killing(workers, passages):
+        for place, worker, reply in read(workers, passages):
             if victim.name in worker and worker not in readers:
                 raylet = psutil.Process(victim.node.all_processes["raylet"][0].process.pid)
                 for process in [raylet, *raylet.children(recursive=True)]:
@@ -118,21 +118,21 @@ def test_a_killed_workers_share_is_read_by_the_other(machines, library, level_st
             readers.append(worker)
             yield place, worker, reply
 
-    monkeypatch.setattr(cluster.Crew, "read", killing)
-    with library(40, tell=told.append) as host:
+    monkeypatch.setattr(cluster.WorkerPool, "read", killing)
+    with with_book(40, tell=told.append) as host:
         (pack,) = cluster.warm(host, machines.address, ["book"], None)
         assert pack.read_tokens == pack.tokens and len(readers) == 40 and len(set(readers)) == 2
         assert any(victim.name in line and "was lost" in line for line in told)
         assert host.store.verify()[1] == {} and next(host.warm(["book"], None, None)).read_tokens == 0
 
 
-def test_bad_addresses_and_a_missing_extra_get_one_line(library, run, monkeypatch):  # noqa: F811
+def test_bad_addresses_and_a_missing_extra_get_one_line(with_book, run, monkeypatch):  # noqa: F811
     def error(address):
         result = run("packs", "warm", "book", "--ray", address)
         assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
         return result.err
 
-    with library(1), socket.socket() as own:
+    with with_book(1), socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{own.getsockname()[1]}"
         for wrong in ("", "local", "auto", f"ray://{address}", "127.0.0.1:70000"):

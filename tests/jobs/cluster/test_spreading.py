@@ -14,7 +14,7 @@ from byheart.jobs.cluster import messages
 from byheart.jobs.cluster.driver import spread
 from byheart.jobs.cluster.messages import Terms
 from byheart.jobs.cluster.worker import Worker
-from byheart.jobs.cluster.worker_pool import seats
+from byheart.jobs.cluster.worker_pool import worker_slots
 from byheart.kvcache.selectors import selector_name
 from byheart.packs import Document
 from byheart.pages.selector import FEATURES, WIDTHS, Selector, encode_selectors
@@ -64,7 +64,7 @@ def driver(start):
 def test_the_store_is_byte_for_byte_that_of_a_local_warm(driver, stored, pages):
     here, there = driver(pages=pages, batch=128), driver(pages=pages, batch=128)
     assert Far(there).warm() == here.warm("book")
-    assert there.computed == len(there.runner.prompter.head)
+    assert there.computed == len(there.runner.prompter.prefix)
     assert stored(there.store) == stored(here.store)
     assert there.ask(f"About {topic(3)}?", packs=["book"]).cached_tokens > 150
 
@@ -123,23 +123,23 @@ def test_a_worker_on_snapshots_says_so(driver, monkeypatch):
 def reencoded(change):
     def edit(reply):
         segment = segments.decode(np.frombuffer(reply, np.uint8))
-        return b"".join(segments.encode(Segment(*change(segment.links, [blob.copy() for blob in segment.blobs]))))
+        return b"".join(segments.encode(Segment(*change(segment.hashes, [blob.copy() for blob in segment.blobs]))))
 
     return edit
 
 
-def not_finite(links, blobs):
+def not_finite(hashes, blobs):
     blobs[0][-2:] = 255
-    return links, blobs
+    return hashes, blobs
 
 
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
         (lambda reply: reply[:-1], "checksum"),
-        (reencoded(lambda links, blobs: (links[::-1], blobs)), "another text"),
-        (reencoded(lambda links, blobs: (links, blobs[:1])), "another text"),
-        (reencoded(lambda links, blobs: (links, [blob[:-64] for blob in blobs])), "size does not match"),
+        (reencoded(lambda hashes, blobs: (hashes[::-1], blobs)), "another text"),
+        (reencoded(lambda hashes, blobs: (hashes, blobs[:1])), "another text"),
+        (reencoded(lambda hashes, blobs: (hashes, [blob[:-64] for blob in blobs])), "size does not match"),
         (reencoded(not_finite), "not finite"),
     ],
 )
@@ -174,7 +174,7 @@ def test_pages_that_cannot_move_are_read_here_when_whole_and_else_refused(driver
     rig = driver(tiny_of(arch), **settings)
     with pytest.raises(InputError, match="cannot be moved"):
         rig.warm("book", spread=pytest.fail)
-    rig.library.save("note", [Document.from_text("note.md", manual(range(2)))])
+    rig.pack_store.save("note", [Document.from_text("note.md", manual(range(2)))])
     assert rig.warm("note", spread=pytest.fail).read_tokens > 300
 
 
@@ -193,7 +193,7 @@ def test_replies_and_terms_hold_none_of_the_text(driver):
     far, tokens = Far(driver()), list(b"the combination is 4021")
     far.start()
     reply = far.worker.read(messages.encode_tokens(tokens))
-    assert [link.tokens for link in segments.decode(np.frombuffer(reply, np.uint8)).links] == [[]]
+    assert [block_hash.tokens for block_hash in segments.decode(np.frombuffer(reply, np.uint8)).hashes] == [[]]
     assert "book" not in json.dumps(dataclasses.asdict(far.terms))
 
 
@@ -203,5 +203,5 @@ def test_every_cpu_of_a_live_node_gets_a_seat():
         return place | {"Alive": alive, "Resources": resources}
 
     nodes = [node("head"), node("dead", False, CPU=8), node("small", CPU=2.0), node("large", CPU=11.0)]
-    dealt = [(seat.node, seat.threads) for seat in seats(nodes, 4)]
+    dealt = [(slot.node, slot.threads) for slot in worker_slots(nodes, 4)]
     assert dealt == [("small", 2), ("large", 3), ("large", 4), ("large", 4)]

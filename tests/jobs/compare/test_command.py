@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from byheart.engines.llamacpp.paged_cpu import HookedEngine
+from byheart.engines.llamacpp.paged_cpu import PagedCpuEngine
 from byheart.jobs.compare import forcing
 from tests import tiny
 from tests.ollama.conftest import scripted
@@ -25,13 +25,13 @@ def values(row):
 @pytest.fixture
 def steps(monkeypatch):
     """The number of tokens in each step that is run."""
-    counts, run = [], HookedEngine.run
+    counts, run = [], PagedCpuEngine.run
 
     def counting(self, steps):
         counts.extend(len(step.tokens) for step in steps)
         return run(self, steps)
 
-    monkeypatch.setattr(HookedEngine, "run", counting)
+    monkeypatch.setattr(PagedCpuEngine, "run", counting)
     return counts
 
 

@@ -89,7 +89,7 @@ def test_fewer_bits_diverge_more_and_every_byte_is_counted(engine):
     exact, wide, usual, recent, narrow = fidelity(engine, TOKENS, map(PageFormat.parse, texts), 150)
     kls = [each.divergence.kl.mean() for each in (exact, wide, recent, usual, narrow)]
     assert kls[0] == 0 and kls == sorted(set(kls))
-    whole, compressed = (pages.sheet_bytes(engine.shape) for pages in (EXACT, PageFormat(5, 4)))
+    whole, compressed = (pages.block_bytes(engine.shape) for pages in (EXACT, PageFormat(5, 4)))
     values = 512 * 2 * np.prod(engine.shape)
     assert usual.bits == recent.bits == 8 * (whole + 7 * compressed) / values
     assert recent.bits_with_recent == 8 * (3 * whole + 5 * compressed) / values

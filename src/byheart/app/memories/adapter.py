@@ -15,7 +15,7 @@ from byheart.settings import Settings
 Tell = Callable[[str], None] | None
 
 
-def recall(
+def memory_adapter(
     memories: Memories, memory: Memory, settings: Settings, *, download: bool = False, progress: Tell = None
 ) -> Adapter | None:
     """None for an empty memory. No file is stamped, since those of a revision never change."""

@@ -15,41 +15,41 @@ from byheart.work import Emit, Job, Work
 INDEX_BYTES = 800  # the most that a page's key and tokens add to a segment
 
 
-def reserve_room(runner: Runner, parts: Sequence[Part], adapter: Adapter | None) -> tuple[int, int]:
-    """Refuse blocks that cannot all be stored at once. Returns the tokens and bytes that are still to be read."""
+def reserve_space(runner: Runner, parts: Sequence[Part], adapter: Adapter | None) -> tuple[int, int]:
+    """Refuse chunks that cannot all be stored at once. Returns the tokens and bytes that are still to be read."""
     store, engine = runner.store, runner.engine
     if not isinstance(engine, PagedEngine):
         return sum(len(part.tokens) for part in parts), 0  # a snapshot's size is not known before it is made
     if not (missing := runner.unread(parts, adapter)):
         return 0, 0
     pages = runner.pages
-    sheet = pages.sheet_bytes(engine.shape) + INDEX_BYTES
-    exact = PageFormat(16, 16, pages.size).sheet_bytes(engine.shape)
+    block = pages.block_bytes(engine.shape) + INDEX_BYTES
+    exact = PageFormat(16, 16, pages.size).block_bytes(engine.shape)
     state = _state_bytes(runner, engine) if engine.recurrent else 0
-    everything = exact + sum(sheet * -(-len(p.tokens) // pages.size) + state * _states(runner, p) for p in parts)
-    size = sheet * len(missing)
+    everything = exact + sum(block * -(-len(p.tokens) // pages.size) + state * _states(runner, p) for p in parts)
+    size = block * len(missing)
     if state:
         size += state * sum(_states(runner, part) for part in parts if runner.unread([part], adapter))
-    taken = store.held_by_others(next((part.block.namespace for part in parts if part.block), ""))
+    taken = store.held_by_others(next((part.chunk.namespace for part in parts if part.chunk), ""))
     quota = "the quota has room for" if taken else "the quota is"
-    for need, room, cause, remedy in (
+    for need, budget, cause, remedy in (
         (everything, max(store.quota - taken, 0), quota, "Raise `quota`"),
-        (size, max(store.disk_room(), 0), "the disk has room for", "Free some space"),
+        (size, max(store.disk_free_bytes(), 0), "the disk has room for", "Free some space"),
     ):
-        if need > room:
+        if need > budget:
             raise StoreError(
-                f"The pages need {need / 1e6:,.1f} MB, and {cause} {room / 1e6:,.1f} MB. "
+                f"The pages need {need / 1e6:,.1f} MB, and {cause} {budget / 1e6:,.1f} MB. "
                 f"{remedy}, or just ask: what is not stored is read with each question."
             )
     # Other packs are then evicted before what these have stored already.
-    owners = {part.block.owner for part in parts if part.block}
+    owners = {part.chunk.owner for part in parts if part.chunk}
     store.use({held.segment: Tags() for owner in owners for held in store.held_by(owner)}, time.time())
-    return sum(len(link.tokens) for link in missing), size
+    return sum(len(block_hash.tokens) for block_hash in missing), size
 
 
 def _states(runner: Runner, part: Part) -> int:
-    """The most checkpoints that a block has at once: a new one is stored before an old one is dropped."""
-    return 1 + min((len(runner.prompter.head) + len(part.tokens)) // INTERVAL_TOKENS, MOST_IN_A_ROW)
+    """The most checkpoints that a chunk has at once: a new one is stored before an old one is dropped."""
+    return 1 + min((len(runner.prompter.prefix) + len(part.tokens)) // INTERVAL_TOKENS, MOST_IN_A_ROW)
 
 
 def _state_bytes(runner: Runner, engine: PagedEngine) -> int:
@@ -59,7 +59,7 @@ def _state_bytes(runner: Runner, engine: PagedEngine) -> int:
     def work(_: Emit) -> Work[None]:
         nonlocal size
         context = engine.new_context(runner.pages)
-        yield Step(context, runner.prompter.head[:1], False, decoding=True)
+        yield Step(context, runner.prompter.prefix[:1], False, decoding=True)
         size += len(engine.save_state(context))
 
     runner.scheduler.submit(job := Job(work))

@@ -27,7 +27,7 @@ class PackChange:
     def __init__(
         self,
         store: Store,
-        library: PackStore,
+        pack_store: PackStore,
         name: str,
         plan: Callable[[PackFile | None], Revision],
         *,
@@ -39,20 +39,20 @@ class PackChange:
         """`plan` is called at once, and gives what is to follow the present version.
 
         With `afresh` the index is made anew, and a damaged pack is replaced. `limit` is the most bytes that the
-        library's files may grow to. `report` and `check` stop the change by raising.
+        pack store's files may grow to. `report` and `check` stop the change by raising.
         """
         if name == AUTO:
             raise InputError(f"A pack cannot be named {AUTO!r}, which asks byheart to pick packs. Use another name.")
-        self.name, self.owner = name, pack_tag(name, library.namespace)
+        self.name, self.owner = name, pack_tag(name, pack_store.namespace)
         self.report, self.check = report, check
-        self._store, self._library, self._plan, self._afresh, self._limit = store, library, plan, afresh, limit
+        self._store, self._pack_store, self._plan, self._afresh, self._limit = store, pack_store, plan, afresh, limit
         self._start()
 
     @classmethod
     def of(
         cls,
         store: Store,
-        library: PackStore,
+        pack_store: PackStore,
         name: str,
         update: Update,
         *,
@@ -65,10 +65,10 @@ class PackChange:
 
         def plan(base: PackFile | None) -> Revision:
             if not base and update.is_refresh and not update.replace:
-                raise library.unknown(name)
+                raise pack_store.unknown(name)
             return revise(name, base, update, scanner)
 
-        return cls(store, library, name, plan, afresh=update.replace, limit=limit, report=report, check=check)
+        return cls(store, pack_store, name, plan, afresh=update.replace, limit=limit, report=report, check=check)
 
     def commit(self, prepare: Callable[[PackFile], None] | None = None) -> PackFile:
         """Index and save. `prepare` is given the draft of a pack that exists, whose old version serves meanwhile."""
@@ -80,15 +80,15 @@ class PackChange:
                 prepare(draft)
             if self.check:
                 self.check()
-            with self._library.locked():
-                if self._library.stamp(self.name) == self._stamp:
+            with self._pack_store.locked():
+                if self._pack_store.stamp(self.name) == self._stamp:
                     return self._write(draft)
             self._start()
 
     def _start(self) -> None:
         self.began = time.time()  # what is removed from now on must not be stored for this change
-        self._stamp = self._library.stamp(self.name)
-        self.base = self._library.salvage(self.name) if self._afresh else self._library.find(self.name)
+        self._stamp = self._pack_store.stamp(self.name)
+        self.base = self._pack_store.salvage(self.name) if self._afresh else self._pack_store.find(self.name)
         self.revision = self._plan(self.base)
 
     def _changes_nothing(self, base: PackFile) -> bool:
@@ -99,8 +99,8 @@ class PackChange:
 
     def _draft(self) -> PackFile:
         revision = self.revision
-        self._require_room(sum(len(document.text) for document in revision.documents))  # before the long part
-        draft = self._library.draft(
+        self._require_quota(sum(len(document.text) for document in revision.documents))  # before the long part
+        draft = self._pack_store.draft(
             self.name,
             revision.documents,
             self.base,
@@ -110,21 +110,21 @@ class PackChange:
             progress=self.report and functools.partial(self.report, "indexing"),
             check=self.check,
         )
-        self._require_room(draft.size())  # and before any of it is read
+        self._require_quota(draft.size())  # and before any of it is read
         return draft
 
     def _write(self, draft: PackFile) -> PackFile:
-        self._require_room(draft.size())
+        self._require_quota(draft.size())
         keep = pack_tags(draft)
         same_text = bool(self.base and pack_tags(self.base) == keep)
         with purging(self._store, self.owner, keep) if self._stamp and not same_text else nullcontext():
-            return self._library.write(draft, same_text=same_text)
+            return self._pack_store.write(draft, same_text=same_text)
 
-    def _require_room(self, size: int) -> None:
+    def _require_quota(self, size: int) -> None:
         """A pack may always shrink."""
         if self._limit is None or (self._stamp and size <= self._stamp.size):
             return
-        if (total := size + self._library.bytes_besides(self.name)) > self._limit:
+        if (total := size + self._pack_store.bytes_besides(self.name)) > self._limit:
             raise QuotaError(
                 f"Your packs would take at least {total:,} bytes, and your share of the quota is {self._limit:,}. "
                 "Remove a pack or some files, or ask the operator to raise `quota`."

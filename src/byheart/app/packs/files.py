@@ -11,15 +11,15 @@ from byheart.packs.updates.revision import Revision, find_files, forget
 from byheart.store import Store
 
 
-def forget_files(store: Store, library: PackStore, name: str, files: Sequence[str], *, by_path: bool) -> list[str]:
+def forget_files(store: Store, pack_store: PackStore, name: str, files: Sequence[str], *, by_path: bool) -> list[str]:
     """Remove files from a pack, with all that was derived from them. Returns their names."""
 
     def plan(base: PackFile | None) -> Revision:
         if not base:
-            raise library.unknown(name)
+            raise pack_store.unknown(name)
         return forget(base, files, by_path=by_path)
 
-    change = PackChange(store, library, name, plan)
+    change = PackChange(store, pack_store, name, plan)
     change.commit()
     return change.revision.changes.dropped
 

@@ -1,4 +1,4 @@
-"""Reading packs ahead of their questions, and keeping the store in step with the library."""
+"""Reading packs ahead of their questions, and keeping the store in step with the pack store."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from byheart.app.packs.budget import reserve_room
+from byheart.app.packs.budget import reserve_space
 from byheart.app.packs.change import AUTO as AUTO
 from byheart.app.packs.change import PackChange
 from byheart.app.packs.change import Report as Report
 from byheart.app.pool import AnyRunner, local
 from byheart.app.removal import drop_imported, purging
-from byheart.chat.chunks import Block, pack_tag
+from byheart.chat.chunks import Chunk, pack_tag
 from byheart.chat.prompt import Part
 from byheart.engines.base import Adapter
 from byheart.errors import InputError, ModelError, StoreError
@@ -78,8 +78,8 @@ def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None
     readings: dict[str, tuple[list[Part], Progress]] = {}  # by the digest of the text
 
     def read(pack: PackFile) -> None:
-        parts = [runner.prompter.part(Block.of(pack))] if runner.prompter.takes_whole(pack, whole) else []
-        reserve_room(runner, parts, adapter)
+        parts = [runner.prompter.part(Chunk.of(pack))] if runner.prompter.takes_whole(pack, whole) else []
+        reserve_space(runner, parts, adapter)
         readings[pack.digest] = parts, _follow(_read(runner, parts, adapter, change.began), change.report)
 
     def read_draft(draft: PackFile) -> None:
@@ -122,8 +122,8 @@ def warm_packs(
     runner = local(runner, "Reading ahead")
     _require_store(runner)
     began = began or time.time()
-    plans = [(pack, _blocks(runner, pack, whole, check)) for pack in packs]
-    tokens, size = reserve_room(runner, [part for _, parts in plans for part in parts], adapter)
+    plans = [(pack, _chunks(runner, pack, whole, check)) for pack in packs]
+    tokens, size = reserve_space(runner, [part for _, parts in plans for part in parts], adapter)
     started, earlier, untimed = time.perf_counter(), 0, 0
 
     def watch(progress: Progress) -> None:
@@ -137,20 +137,20 @@ def warm_packs(
             announce = None
 
     for pack, parts in plans:
-        apart = any(part.block and not part.block.whole for part in parts)
+        apart = any(part.chunk and not part.chunk.whole for part in parts)
         events = spread(parts) if spread and apart else _read(runner, parts, adapter, began)
         summary = _summary(runner, pack, parts, _tokens(parts), _follow(events, report, watch))
         earlier += summary.read_tokens
         yield summary
 
 
-def remove_pack(store: Store, library: PackStore, name: str) -> None:
+def remove_pack(store: Store, pack_store: PackStore, name: str) -> None:
     """Remove a pack and all that was derived from it."""
-    existed = name in library
-    with library.locked(), purging(store, pack_tag(name, library.namespace)):
-        library.delete(name)  # an interrupted save or removal may have left something of one that does not exist
+    existed = name in pack_store
+    with pack_store.locked(), purging(store, pack_tag(name, pack_store.namespace)):
+        pack_store.delete(name)  # an interrupted save or removal may have left something of one that does not exist
     if not existed:
-        raise library.unknown(name)
+        raise pack_store.unknown(name)
 
 
 def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
@@ -184,16 +184,16 @@ def show_pack(store: Store, pack: PackFile) -> dict[str, Any]:
     return describe_pack(store, pack) | {"paths": pack.manifest.roots, "forgotten": pack.manifest.forgotten}
 
 
-def open_packs(libraries: Sequence[PackStore], names: Sequence[str]) -> tuple[list[PackFile], list[PackFile]]:
-    """The named packs, each from the first library that has it, and the candidates if one name is "auto"."""
+def open_packs(pack_stores: Sequence[PackStore], names: Sequence[str]) -> tuple[list[PackFile], list[PackFile]]:
+    """The named packs, each from the first pack store that has it, and the candidates if one name is "auto"."""
 
     def find(name: str) -> PackFile:
-        for library in libraries:
-            if pack := library.find(name):
+        for pack_store in pack_stores:
+            if pack := pack_store.find(name):
                 return pack
-        raise libraries[-1].unknown(name)
+        raise pack_stores[-1].unknown(name)
 
-    everything = {name for library in libraries for name in library.names()} if AUTO in names else set()
+    everything = {name for pack_store in pack_stores for name in pack_store.names()} if AUTO in names else set()
     return [find(name) for name in names if name != AUTO], [find(name) for name in sorted(everything)]
 
 
@@ -202,9 +202,9 @@ def _require_store(runner: AnyRunner) -> None:
         raise StoreError("A pack cannot be read while the store is off. Turn it on, or attach the files instead.")
 
 
-def _blocks(runner: Runner, pack: PackFile, whole: bool, check: Check | None) -> list[Part]:
+def _chunks(runner: Runner, pack: PackFile, whole: bool, check: Check | None) -> list[Part]:
     if runner.prompter.takes_whole(pack, whole):
-        return [runner.prompter.part(Block.of(pack))]
+        return [runner.prompter.part(Chunk.of(pack))]
     if not runner.prompter.movable:
         raise InputError(
             f"This model's pages cannot be moved, so the passages of {pack.name!r} cannot be read ahead. "
@@ -219,7 +219,7 @@ def _passages(runner: Runner, pack: PackFile, digests: set[str], check: Check | 
     for number in {digest: n for n, digest in enumerate(pack.passage_digests) if digest in digests}.values():
         if check:
             check()
-        parts.append(runner.prompter.part(Block.of(pack, pack.passage(number))))
+        parts.append(runner.prompter.part(Chunk.of(pack, pack.passage(number))))
     return parts
 
 
@@ -228,7 +228,7 @@ def _tokens(parts: Sequence[Part]) -> int:
 
 
 def _read(runner: Runner, parts: Sequence[Part], adapter: Adapter | None, began: float) -> Iterable[Event]:
-    return runner.submit_blocks(parts, adapter, began) if parts else ()
+    return runner.submit_chunks(parts, adapter, began) if parts else ()
 
 
 def _follow(
@@ -249,7 +249,7 @@ def _follow(
 
 def _summary(runner: Runner, pack: PackFile, parts: Sequence[Part], tokens: int, progress: Progress) -> Pack:
     owner = pack_tag(pack.name, pack.namespace)
-    whole = any(part.block and part.block.whole for part in parts)
+    whole = any(part.chunk and part.chunk.whole for part in parts)
     if whole and pack.path:
         with suppress(StoreError), locked(pack.path.parent):
             if pack.is_current():

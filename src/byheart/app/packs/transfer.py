@@ -28,7 +28,7 @@ from byheart.packs.updates.revision import Revision
 from byheart.store import DamagedError, Origin, Segment, Store, Tags, segments
 
 MAX_SEGMENT_BYTES = 1 << 30  # each is checked in memory
-_BLOB_NAME = re.compile(r"([0-9a-f]{64}) \d+ (.{1,400})")  # the block's digest, a serial number, the model
+_BLOB_NAME = re.compile(r"([0-9a-f]{64}) \d+ (.{1,400})")  # the chunk's digest, a serial number, the model
 
 
 def export_pack(store: Store, pack: PackFile, target: Path, *, with_segments: bool, force: bool = False) -> int:
@@ -46,7 +46,7 @@ def export_pack(store: Store, pack: PackFile, target: Path, *, with_segments: bo
 
 def import_packs(
     store: Store,
-    library: PackStore,
+    pack_store: PackStore,
     source: Path,
     name: str | None,
     *,
@@ -56,22 +56,22 @@ def import_packs(
 ) -> tuple[dict[str, int], list[str]]:
     """Save an archive's pack, or triple packs. Returns each one's count of segments, and what was left out."""
     if source.is_dir() or source.suffix.lower() == ".json":
-        return _import_triples(store, library, source, name, replace, report)
+        return _import_triples(store, pack_store, source, name, replace, report)
     with open_archive(source) as archive:
         name = name or archive.name
-        pack = _save(store, library, name, archive.documents, archive.description, replace, report)
+        pack = _save(store, pack_store, name, archive.documents, archive.description, replace, report)
         if archive.blobs and not trust_pages:
             return {name: 0}, [
                 "The archive's pages were left out, since nothing shows that they say what its text says. "
                 "If you trust its sender, import it again with --trust-pages --replace."
             ]
-        owner, digests, started = pack_tag(name, library.namespace), _digests(pack), time.time()
+        owner, digests, started = pack_tag(name, pack_store.namespace), _digests(pack), time.time()
         count, faults = 0, []
         for blob in archive.blobs if pack.is_current() else ():  # or else it has been removed already
             try:
                 segment, model = _unpack(archive, blob, digests)
                 # Nobody can check that pages are what their text would give, so only this pack looks for these.
-                renamed = Segment(as_imported(segment.links, owner), segment.blobs)
+                renamed = Segment(as_imported(segment.hashes, owner), segment.blobs)
                 store.put(renamed, Origin("imported", model, 0, started), Tags(frozenset({imported_tag(owner)})))
                 count += 1
             except (DamagedError, InputError, StoreError) as error:
@@ -80,7 +80,7 @@ def import_packs(
 
 
 def _import_triples(
-    store: Store, library: PackStore, source: Path, name: str | None, replace: bool, report: Report | None
+    store: Store, pack_store: PackStore, source: Path, name: str | None, replace: bool, report: Report | None
 ) -> tuple[dict[str, int], list[str]]:
     skipped: list[Skipped] = []
     packs = triple_library(source, skipped)
@@ -88,15 +88,15 @@ def _import_triples(
         raise InputError(f"{source} holds {len(packs)} packs, which cannot share a name. Leave out --name.")
     packs = {name or own_name: pack for own_name, pack in packs.items()}
     for own_name in packs:
-        _refuse_existing(library, own_name, replace)
+        _refuse_existing(pack_store, own_name, replace)
     for own_name, pack in packs.items():
-        _save(store, library, own_name, pack.documents, pack.description, replace, report)
+        _save(store, pack_store, own_name, pack.documents, pack.description, replace, report)
     return dict.fromkeys(packs, 0), [f"Skipped {item.file}: {item.reason}" for item in skipped]
 
 
 def _save(
     store: Store,
-    library: PackStore,
+    pack_store: PackStore,
     name: str,
     documents: Sequence[Document],
     description: str,
@@ -104,22 +104,22 @@ def _save(
     report: Report | None,
 ) -> PackFile:
     def plan(_: PackFile | None) -> Revision:
-        _refuse_existing(library, name, replace)
+        _refuse_existing(pack_store, name, replace)
         return Revision(list(documents), Manifest(), description, Changes())
 
-    change = PackChange(store, library, name, plan, afresh=True, report=report)
+    change = PackChange(store, pack_store, name, plan, afresh=True, report=report)
     pack = change.commit()
     drop_imported(store, change.owner)
     return pack
 
 
 def _digests(pack: PackFile) -> set[str]:
-    """Those of its blocks: the whole text, and each passage."""
+    """Those of its chunks: the whole text, and each passage."""
     return {pack.digest, *pack.passage_digests}
 
 
-def _refuse_existing(library: PackStore, name: str, replace: bool) -> None:
-    if not replace and name in library:
+def _refuse_existing(pack_store: PackStore, name: str, replace: bool) -> None:
+    if not replace and name in pack_store:
         raise InputError(f"There is a pack named {name!r} already. Use --name for another, or --replace.")
 
 

@@ -30,7 +30,7 @@ class Decoder:
             raise ModelError(f"llama.cpp cannot run the model: {logged_error()}. Try a smaller `context` setting.")
         self.memory = llama.llama_get_memory(self.context)
         self._batch = llama.llama_batch_init(batch, 0, 1)
-        self._room = batch
+        self._capacity = batch
         self._vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(weights.model))
         self._adapter: Adapter | None = None
 
@@ -43,12 +43,12 @@ class Decoder:
         llama.llama_set_adapters_lora(self.context, array, len(handles), ctypes.pointer(scale))
         self._adapter = adapter
 
-    def decode(self, steps: Sequence[Step], positions: Sequence[int], seats: Sequence[int] = ()) -> list[Logits | None]:
-        """Run step i from positions[i], as llama.cpp's sequence seats[i], or else i."""
+    def decode(self, steps: Sequence[Step], positions: Sequence[int], slots: Sequence[int] = ()) -> list[Logits | None]:
+        """Run step i from positions[i], as llama.cpp's sequence slots[i], or else i."""
         batch, row, ends = self._batch, 0, []
-        if sum(len(step.tokens) for step in steps) > self._room:
+        if sum(len(step.tokens) for step in steps) > self._capacity:
             raise ValueError("the steps do not fit one batch")
-        for step, start, sequence in zip(steps, positions, seats or range(len(steps)), strict=True):
+        for step, start, sequence in zip(steps, positions, slots or range(len(steps)), strict=True):
             for position, token in enumerate(step.tokens, start):
                 batch.token[row], batch.pos[row], batch.logits[row] = token, position, step.every
                 batch.n_seq_id[row], batch.seq_id[row][0] = 1, sequence

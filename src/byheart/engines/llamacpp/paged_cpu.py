@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from byheart._native import GGML_VERSION, Hook
 from byheart.engines.base import MOST_LOGITS, Adapter, Logits, PagedEngine, Step
 from byheart.engines.llamacpp.decoder import Decoder
-from byheart.engines.llamacpp.slots import Seats
+from byheart.engines.llamacpp.slots import StateSlots
 from byheart.engines.llamacpp.tokenizer import LlamaTokenizer
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import ModelError
@@ -27,7 +27,7 @@ class UnservedError(ModelError):
     """The hook cannot serve a model. The message is the reason."""
 
 
-class HookedEngine(PagedEngine):
+class PagedCpuEngine(PagedEngine):
     sequences = 16
 
     def __init__(self, weights: Weights, settings: Settings) -> None:
@@ -47,12 +47,12 @@ class HookedEngine(PagedEngine):
         self._hook = Hook(self.kernels, settings.threads)
         kind, self._hook.factors = weights.long_rope(self.window)
         self.identity = f"{weights.identity} {kind}".rstrip()
-        room = max(self.batch, max(SIZES) + MOST_LOGITS)  # a page is read whole, even beside decoding
+        capacity = max(self.batch, max(SIZES) + MOST_LOGITS)  # a page is read whole, even beside decoding
         self._decoder = Decoder(
             weights,
             settings,
-            room,
-            n_ctx=room + self.sequences * self.recurrent,  # llama.cpp's cache holds one batch, and see Seats
+            capacity,
+            n_ctx=capacity + self.sequences * self.recurrent,  # llama.cpp's cache holds one batch, and see StateSlots
             n_seq_max=self.sequences,
             kv_unified=True,  # so that rows keep their order
             flash_attn_type=llama.LLAMA_FLASH_ATTN_TYPE_ENABLED,
@@ -61,38 +61,38 @@ class HookedEngine(PagedEngine):
         )
         # OpenMP keeps a team for each thread that has decoded, and stops spinning once teams outnumber the cores.
         with ThreadPoolExecutor(1) as passing:
-            refusal = passing.submit(self._survey).result()
+            refusal = passing.submit(self._probe).result()
         if refusal:
             self._decoder.close()
             raise UnservedError(refusal)
         self.shape, self.movable = self._hook.shape, self._hook.movable and not self.recurrent
         self.ropes, self.windows = self._hook.ropes, self._hook.windows  # of each attention layer
         self.matmul_share = round(self._hook.matmul_share, 3)
-        self._seats = Seats(self._decoder, self.sequences) if self.recurrent else None
+        self._slots = StateSlots(self._decoder, self.sequences) if self.recurrent else None
 
     def run(self, steps: Sequence[Step]) -> list[Logits | None]:
         self._decoder.use(steps[0].adapter)
         self._mark_landmarks(steps)
-        if not self._seats:
+        if not self._slots:
             llama.llama_memory_clear(self._decoder.memory, False)
             return self._run(steps, ())
         # With recurrent layers, llama.cpp would split a batch whose runs differ in length.
         results: dict[int, Logits | None] = {}
         for length in {len(step.tokens) for step in steps}:
             alike = {at: step for at, step in enumerate(steps) if len(step.tokens) == length}
-            seats = [self._seats.of(step.context) for step in alike.values() if step.context]
-            results.update(zip(alike, self._run(list(alike.values()), seats), strict=True))
-            for seat in seats:
-                self._seats.trim(seat)
+            slots = [self._slots.of(step.context) for step in alike.values() if step.context]
+            results.update(zip(alike, self._run(list(alike.values()), slots), strict=True))
+            for slot in slots:
+                self._slots.trim(slot)
         return [results[at] for at in range(len(steps))]
 
     def save_state(self, context: Context) -> NDArray[np.uint8]:
-        assert self._seats
-        return self._seats.save(context)
+        assert self._slots
+        return self._slots.save(context)
 
     def load_state(self, context: Context, state: NDArray[np.uint8]) -> bool:
-        assert self._seats
-        return self._seats.load(context, state)
+        assert self._slots
+        return self._slots.load(context, state)
 
     @property
     def attention_seconds(self) -> float:
@@ -105,15 +105,15 @@ class HookedEngine(PagedEngine):
         self._decoder.close()
         self._weights.close()
 
-    def _run(self, steps: Sequence[Step], seats: Sequence[int]) -> list[Logits | None]:
+    def _run(self, steps: Sequence[Step], slots: Sequence[int]) -> list[Logits | None]:
         runs = [(step.context, len(step.tokens), step.decoding) for step in steps if step.context]
         positions = [context.length for context, _, _ in runs]
         self._hook.begin(runs)
-        logits = self._decoder.decode(steps, positions, seats)
+        logits = self._decoder.decode(steps, positions, slots)
         self._hook.end()
         return logits
 
-    def _survey(self) -> str:
+    def _probe(self) -> str:
         """Show the hook one token's graph, which also brings the weights into memory. Returns any refusal."""
         window = self._weights.sliding_window
         if window:

@@ -1,4 +1,4 @@
-"""The child process of `verdict`: compares hooked logits with stock ones.
+"""The child process of the self-check: compares the paged engine's logits with llama.cpp's own.
 
 It prints a line of JSON at each stage. If it dies, its last line stands.
 """
@@ -11,8 +11,8 @@ import numpy as np
 
 from byheart.engines.base import Engine, Logits, Step
 from byheart.engines.llamacpp.matmul import should_repack
-from byheart.engines.llamacpp.paged_cpu import HookedEngine, UnservedError
-from byheart.engines.llamacpp.snapshot import StockEngine
+from byheart.engines.llamacpp.paged_cpu import PagedCpuEngine, UnservedError
+from byheart.engines.llamacpp.snapshot import LlamaSnapshotEngine
 from byheart.engines.llamacpp.weights import ORIGINAL_WINDOW, Weights
 from byheart.errors import ModelError
 from byheart.pages import EXACT, PAGE_TOKENS
@@ -29,7 +29,7 @@ TOKENS = PAGE_TOKENS + 12
 CUTS = (PAGE_TOKENS, TOKENS - 3, TOKENS - 2, TOKENS - 1, TOKENS)
 SHIFT = 37
 NARROW_WINDOW = 40
-SMALL_CACHE = 256  # llama.cpp's least, and what the hooked engine gets here
+SMALL_CACHE = 256  # llama.cpp's least, and what the paged CPU engine gets here
 # Rounding moves logits by 0.001 of their spread with f32 weights, and by up to 0.03 with Q8_0. Rows given to the
 # wrong context move SmolLM2-135M's by 0.17. A position that is off by one moves them by only 0.05, so faults that
 # small are left to the tests.
@@ -45,14 +45,14 @@ def main(path: str, kernels: str, threads: str) -> None:
         if overrides := _shrunk(weights):
             weights.close()
             weights = Weights(Path(path), "", 0, overrides, repack=repack)
-        stock = StockEngine(weights, settings.model_copy(update={"context": 2 * SMALL_CACHE}), "")
-        tokens = [*stock.tokenizer.start, *stock.tokenizer.encode(TEXT * 2)][:TOKENS]
-        expected = [_run(stock, Step(None, tokens[a:b], True))[0] for a, b in zip((0, *CUTS), CUTS, strict=False)]
+        reference = LlamaSnapshotEngine(weights, settings.model_copy(update={"context": 2 * SMALL_CACHE}), "")
+        tokens = [*reference.tokenizer.start, *reference.tokenizer.encode(TEXT * 2)][:TOKENS]
+        expected = [_run(reference, Step(None, tokens[a:b], True))[0] for a, b in zip((0, *CUTS), CUTS, strict=False)]
     except ModelError as error:
         return _report(error=str(error))
     _report(refusal="the hook crashed in its self-check")
     try:
-        return _compare(HookedEngine(weights, settings), tokens, expected, window, repack)
+        return _compare(PagedCpuEngine(weights, settings), tokens, expected, window, repack)
     except (UnservedError, RuntimeError) as error:
         return _report(refusal=str(error))
 
@@ -60,14 +60,14 @@ def main(path: str, kernels: str, threads: str) -> None:
 def _shrunk(weights: Weights) -> dict[str, int]:
     """Overrides under which a short text outgrows the sliding window, and a small cache gets the long factors.
 
-    The hooked engine's own cache still gets the short ones, so it agrees only if the hook replaces them.
+    The paged CPU engine's own cache still gets the short ones, so it agrees only if the hook replaces them.
     """
     sliding = {"attention.sliding_window": NARROW_WINDOW} if weights.sliding_window else {}
     long = {ORIGINAL_WINDOW: SMALL_CACHE} if weights.long_rope(weights.window)[0] == "long" else {}
     return {f"{weights.architecture}.{key}": value for key, value in (sliding | long).items()}
 
 
-def _compare(engine: HookedEngine, tokens: list[int], expected: list[Logits], window: int, repack: bool) -> None:
+def _compare(engine: PagedCpuEngine, tokens: list[int], expected: list[Logits], window: int, repack: bool) -> None:
     """Read alone, then continue two contexts in one batch, with unequal and with equal runs."""
     first, second = engine.new_context(EXACT), engine.new_context(EXACT)
     page, rest = tokens[:PAGE_TOKENS], tokens[PAGE_TOKENS:]
@@ -92,7 +92,7 @@ def _compare(engine: HookedEngine, tokens: list[int], expected: list[Logits], wi
     )
 
 
-def _moves(engine: HookedEngine, tokens: list[int]) -> bool:
+def _moves(engine: PagedCpuEngine, tokens: list[int]) -> bool:
     """Whether moving a page and all that follows it changes nothing, as it must where positions are relative."""
     here, there = engine.new_context(EXACT), engine.new_context(EXACT)
     _run(engine, Step(here, tokens[:PAGE_TOKENS], True))

@@ -31,27 +31,29 @@ _CHILD = (
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SelfCheckResult:
     refusal: str  # why the hook cannot serve the model; empty if it can
     movable: bool = False
     repack: bool = True  # whether llama.cpp repacks the weights for its own kernels, also under the hook
     matmul_share: float = 0
-    # What the hook's survey found, for an engine that has no hook.
+    # What the hook's probe found, for an engine that has no hook.
     shape: Sequence[int] = ()
     ropes: Sequence[tuple[list[float], bool]] = ()  # each attention layer's frequencies at the full window, and `split`
     windows: Sequence[int] = ()  # each attention layer's sliding window, or 0
 
 
-def known_verdict(digest: str, settings: Settings) -> Verdict | None:
+def known_self_check(digest: str, settings: Settings) -> SelfCheckResult | None:
     try:
-        return Verdict(**json.loads(_file(digest, settings).read_bytes()))
+        return SelfCheckResult(**json.loads(_file(digest, settings).read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
 
 
-def get_verdict(path: Path, digest: str, settings: Settings, progress: Callable[[str], None] | None) -> Verdict:
-    if verdict := known_verdict(digest, settings):
-        return verdict
+def get_self_check(
+    path: Path, digest: str, settings: Settings, progress: Callable[[str], None] | None
+) -> SelfCheckResult:
+    if checked := known_self_check(digest, settings):
+        return checked
     if progress:
         progress("Checking the attention hook on this model, once")
     arguments = [str(path), choose_kernels(settings.kernels), str(settings.threads)]
@@ -63,7 +65,7 @@ def get_verdict(path: Path, digest: str, settings: Settings, progress: Callable[
         )
     except subprocess.TimeoutExpired as late:
         if b'{"refusal"' in (late.stdout or b""):  # llama.cpp by itself has run the model
-            return Verdict(f"the hook's self-check did not end within {limit:.0f} s")
+            return SelfCheckResult(f"the hook's self-check did not end within {limit:.0f} s")
         raise ModelError(
             f"llama.cpp did not load and run {path} within {limit:.0f} s. "
             "Try again when the machine is less busy, or use another model."
@@ -74,12 +76,12 @@ def get_verdict(path: Path, digest: str, settings: Settings, progress: Callable[
         raise ModelError(f"llama.cpp crashed on {path} ({cause}). Download it again or use another model.")
     if "error" in reports[-1]:
         raise ModelError(reports[-1]["error"])
-    verdict = Verdict(**reports[-1])
+    checked = SelfCheckResult(**reports[-1])
     # A child that was killed, or ran out of memory, says nothing lasting about the model.
     if child.returncode == 0:
         with contextlib.suppress(StoreError), replacing(_file(digest, settings), durable=False) as file:
-            file.write_text(json.dumps(asdict(verdict)))
-    return verdict
+            file.write_text(json.dumps(asdict(checked)))
+    return checked
 
 
 def _file(digest: str, settings: Settings) -> Path:

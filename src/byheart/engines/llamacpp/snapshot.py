@@ -17,7 +17,7 @@ from byheart.settings import Settings
 DEFAULT_WINDOW = 16384
 
 
-class StockEngine(SnapshotEngine):
+class LlamaSnapshotEngine(SnapshotEngine):
     def __init__(self, weights: Weights, settings: Settings, reason: str) -> None:
         self._weights = weights
         self.tokenizer = LlamaTokenizer(weights)

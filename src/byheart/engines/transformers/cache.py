@@ -15,11 +15,11 @@ from transformers.cache_utils import CacheLayerMixin
 from byheart.engines.transformers.interface import ARGUMENT, NAME, KeylessCache
 from byheart.engines.transformers.loading import UNSTATED_WINDOW, rope_tables
 from byheart.engines.transformers.paging import Pager
-from byheart.engines.transformers.survey import Layout, survey
+from byheart.engines.transformers.probe import Layout, probe
 from byheart.errors import InputError, ModelError
 from byheart.files import replacing
 from byheart.pages import LAYOUT_VERSION, KVBlock, PageFormat
-from byheart.store import DamagedError, Link, Segment, segments
+from byheart.store import BlockHash, DamagedError, Segment, segments
 
 SAMPLES = 64  # of each weight tensor, for a model's fingerprint
 _layouts: weakref.WeakKeyDictionary[Any, tuple[object, Layout]] = weakref.WeakKeyDictionary()
@@ -39,12 +39,12 @@ class PageCache(KeylessCache):
         self._pager = Pager(self._layout, model.device, None, torch.get_num_threads())
         self._context = self._pager.new_context(self._pages)
         self._first_layer = next(at for at, layer in enumerate(self.layers) if isinstance(layer, CacheLayerMixin))
-        self._counts: list[int] = []  # the tokens of each sheet that is closed
+        self._counts: list[int] = []  # the tokens of each block that is closed
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that the cache holds to one file."""
         segment = self._segment(_fingerprint(self._model))
-        if not segment.links:
+        if not segment.hashes:
             raise InputError("The cache is empty. Run the model with it before saving.")
         with replacing(Path(path), durable=False) as temporary, temporary.open("wb") as file:
             file.writelines(segments.encode(segment))
@@ -55,7 +55,7 @@ class PageCache(KeylessCache):
         cache = cls(model, pages)
         try:
             segment = segments.read(Path(path))
-            if segment.links[0].key != _fingerprint(model):
+            if segment.hashes[0].key != _fingerprint(model):
                 raise DamagedError("another model, adapter or release saved it")
             cache._attach(segment)
         except (OSError, DamagedError, ValueError) as error:
@@ -114,24 +114,24 @@ class PageCache(KeylessCache):
         return outputs
 
     def _segment(self, key: bytes) -> Segment:
-        """A sheet for each link, then any recurrent state. A cache never sees tokens, so a link only counts them."""
+        """The KV blocks, then any recurrent state. A cache never sees tokens, so a block hash only counts them."""
         self._require_whole()
         if not self._context.finite:
             raise ModelError("The model's keys or values overflow float16. Use another cache for it.")
         self._context.close()
         whole, rest = divmod(self._context.length - sum(self._counts), self._pages.size)
         self._counts += [self._pages.size] * whole + [rest] * bool(rest)
-        links = [Link(key, [0] * count) for count in self._counts]
-        blobs = [self._context.sealed(slot).bytes() for slot in range(len(links))]
-        if links and self._layout.states.size:
-            return Segment([*links, Link(key, [])], [*blobs, self._layout.states.save(self)])
-        return Segment(links, blobs)
+        hashes = [BlockHash(key, [0] * count) for count in self._counts]
+        blobs = [self._context.sealed(slot).bytes() for slot in range(len(hashes))]
+        if hashes and self._layout.states.size:
+            return Segment([*hashes, BlockHash(key, [])], [*blobs, self._layout.states.save(self)])
+        return Segment(hashes, blobs)
 
     def _attach(self, segment: Segment) -> None:
-        for link, blob in zip(segment.links, segment.blobs, strict=True):
-            if link.tokens:
-                self._context.attach(KVBlock(self._layout.shape, blob), len(link.tokens), 0)
-                self._counts.append(len(link.tokens))
+        for block_hash, blob in zip(segment.hashes, segment.blobs, strict=True):
+            if block_hash.tokens:
+                self._context.attach(KVBlock(self._layout.shape, blob), len(block_hash.tokens), 0)
+                self._counts.append(len(block_hash.tokens))
             elif not self._layout.states.load(self, blob):
                 raise DamagedError("its recurrent state is of another type")
 
@@ -148,7 +148,7 @@ def _layout(model: Any) -> Layout:
     where = model.device, model.dtype
     if _layouts.get(model, [None])[0] != where:
         window = getattr(model.config.get_text_config(decoder=True), "max_position_embeddings", UNSTATED_WINDOW)
-        _layouts[model] = where, survey(model, window)
+        _layouts[model] = where, probe(model, window)
     return _layouts[model][1]
 
 

@@ -18,7 +18,7 @@ from byheart.engines.transformers.adapters import PeftAdapters
 from byheart.engines.transformers.interface import NAME, KeylessCache, forward, unserved
 from byheart.engines.transformers.loading import load_model, quietly, read_config, rope_tables, settle_window
 from byheart.engines.transformers.paging import Pager
-from byheart.engines.transformers.survey import survey
+from byheart.engines.transformers.probe import probe
 from byheart.errors import ModelError
 from byheart.models.digests import digest, short_hash
 from byheart.pages import EXACT, Context, PageFormat
@@ -132,7 +132,7 @@ class TransformersEngine(PagedEngine):
         tokens = [*self.tokenizer.start, *self.tokenizer.encode(CHECK_TEXT)][:CHECK_TOKENS]
         expected = model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0].float().cpu().numpy()
         model.set_attn_implementation(NAME)
-        self._layout = layout = survey(model, self.window)
+        self._layout = layout = probe(model, self.window)
         self.shape, self.movable, self.recurrent = layout.shape, layout.movable, bool(layout.states.size)
         self._pager = Pager(layout, model.device, kernels, self._threads)
         self.kernels, self._stateless = self._pager.kernels, KeylessCache(model.config)

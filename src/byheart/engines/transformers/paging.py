@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from byheart.engines.transformers.survey import Layout
+from byheart.engines.transformers.probe import Layout
 from byheart.pages import Attention, Context, CpuContext, PageFormat, Rope, choose_kernels
 
 TORCH_KERNELS = "torch"  # as the `kernels` setting, it runs attention in plain PyTorch, on a CPU too

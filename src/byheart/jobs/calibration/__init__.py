@@ -92,9 +92,9 @@ def _try(sample: Sample, formats: dict[tuple[str, str], PageFormat], progress: P
     trials = []
     values = 2 * PAGE_TOKENS * int(np.prod(sample.engine.shape))
     for (name, kind), pages in formats.items():
-        sheets = sample.sealed(pages)
-        bits = 8 * float(np.mean([len(sheet.bytes()) for sheet in sheets[1:]])) / values
-        trials.append(Trial(name, kind, round(bits, 3), sample.divergence(sheets, sample.probes)))
+        blocks = sample.sealed(pages)
+        bits = 8 * float(np.mean([len(block.bytes()) for block in blocks[1:]])) / values
+        trials.append(Trial(name, kind, round(bits, 3), sample.divergence(blocks, sample.probes)))
         progress("trying", len(trials), len(formats))
     # Between uniform widths, the logarithm of KL is taken to fall in a straight line.
     uniform = [trial for trial in trials if trial.kind == "uniform"]

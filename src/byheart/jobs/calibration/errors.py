@@ -14,7 +14,7 @@ TRIED = 3  # the width at which a layer is tried alone: far above the engine's o
 
 
 def page_costs(sample: Sample, progress: Callable[[str, int, int], None]) -> Floats:
-    """KL divergence added by each: [sheet][layer][head][keys, values][width], from the second sheet on.
+    """KL divergence added by each: [block][layer][head][keys, values][width], from the second block on.
 
     The error of attention's output is computed for every page. What an error does to the logits is measured for
     every layer, by running the model with that layer alone compressed.
@@ -23,10 +23,10 @@ def page_costs(sample: Sample, progress: Callable[[str, int, int], None]) -> Flo
     sealed = [sample.sealed(PageFormat(width, width)) for width in WIDTHS[:-1]]
     costs = []
     for layer in range(layers):
-        exact, *others = (_decode(sample, sheets, layer) for sheets in (sample.sheets, *sealed))
+        exact, *others = (_decode(sample, blocks, layer) for blocks in (sample.blocks, *sealed))
         errors = [_attention_errors(sample, probe, layer, exact, others) for probe in sample.probes]
         tried = slice(layer % 2, None, 2)  # half of the probes are enough for one number
-        mixed = [_with_layer(sample, *pair, layer) for pair in zip(sample.sheets, sealed[TRIED - 2], strict=True)]
+        mixed = [_with_layer(sample, *pair, layer) for pair in zip(sample.blocks, sealed[TRIED - 2], strict=True)]
         caused = float(np.mean(errors[tried], 0)[..., TRIED - 2].sum())
         costs.append(
             np.mean(errors, 0) * np.float32(sample.divergence(mixed, sample.probes[tried]) / max(caused, 1e-30))
@@ -35,8 +35,8 @@ def page_costs(sample: Sample, progress: Callable[[str, int, int], None]) -> Flo
     return np.stack(costs, 1)[1:]
 
 
-def _layer_bytes(sample: Sample, sheet: KVBlock) -> NDArray[np.uint8]:
-    return sheet.bytes().reshape(sample.engine.shape[0], -1)  # all its pages have one format
+def _layer_bytes(sample: Sample, block: KVBlock) -> NDArray[np.uint8]:
+    return block.bytes().reshape(sample.engine.shape[0], -1)  # all its pages have one format
 
 
 def _with_layer(sample: Sample, exact: KVBlock, sealed: KVBlock, layer: int) -> KVBlock:
@@ -45,23 +45,23 @@ def _with_layer(sample: Sample, exact: KVBlock, sealed: KVBlock, layer: int) -> 
     return KVBlock(sample.engine.shape, np.concatenate(parts))
 
 
-def _decode(sample: Sample, sheets: list[KVBlock], layer: int) -> Floats:
-    """[keys, values][head][sheet][token][channel]"""
+def _decode(sample: Sample, blocks: list[KVBlock], layer: int) -> Floats:
+    """[keys, values][head][block][token][channel]"""
     shape = (1, *sample.engine.shape[1:])
-    return np.stack([KVBlock(shape, _layer_bytes(sample, sheet)[layer]).decode()[:, 0] for sheet in sheets], 2)
+    return np.stack([KVBlock(shape, _layer_bytes(sample, block)[layer]).decode()[:, 0] for block in blocks], 2)
 
 
 def _attention_errors(sample: Sample, probe: Probe, layer: int, exact: Floats, others: list[Floats]) -> Floats:
-    """How far, squared, each side of each page alone moves a probe's outputs: [sheet][head][side][width]."""
-    _, heads, sheets, _, dim = exact.shape
+    """How far, squared, each side of each page alone moves a probe's outputs: [block][head][side][width]."""
+    _, heads, blocks, _, dim = exact.shape
     (cap, window), depth, count = sample.variants[layer], probe.depth, len(probe.tokens)
     own = _decode(sample, [probe.own], layer)
-    errors = np.zeros((sheets, heads, 2, len(WIDTHS)), np.float32)
+    errors = np.zeros((blocks, heads, 2, len(WIDTHS)), np.float32)
     for head, grouped in enumerate(np.split(probe.queries[layer], heads, 1)):
         queries = grouped.reshape(-1, dim)  # [token * query head][channel]
 
         def score(keys: Floats, queries: Floats = queries) -> Floats:
-            scores = queries @ keys.swapaxes(1, 2)  # [sheet][row][token]
+            scores = queries @ keys.swapaxes(1, 2)  # [block][row][token]
             return np.asarray(cap * np.tanh(scores / cap) if cap else scores, np.float32)
 
         keys, values = np.concatenate([exact[:, head, :depth], own[:, head]], 1)

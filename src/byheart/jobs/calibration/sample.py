@@ -19,7 +19,7 @@ QUESTIONS = ("What is said about {}?", "Who or what is behind {}?", "Quote the s
 
 @dataclass(frozen=True)
 class Probe:
-    """Tokens that follow the text's first `depth` sheets, as the exact pages make the model see them."""
+    """Tokens that follow the text's first `depth` blocks, as the exact pages make the model see them."""
 
     depth: int
     tokens: list[int]
@@ -36,17 +36,17 @@ class Sample:
         self, engine: PagedEngine, prompter: Prompter, text: list[int], progress: Callable[[int, int], None]
     ) -> None:
         self.engine, self._prompter = engine, prompter
-        self.sheets: list[KVBlock] = []
+        self.blocks: list[KVBlock] = []
         self.probes: list[Probe] = []
         self.variants: list[tuple[float, int]] = []  # each layer's soft cap and window
         self._random = random.Random(0)
-        read = [*prompter.head, *text][: len(text)]
+        read = [*prompter.prefix, *text][: len(text)]
         pages = [read[start : start + PAGE_TOKENS] for start in range(0, len(read) - PAGE_TOKENS + 1, PAGE_TOKENS)]
         depths = {(len(pages) - 1) * (i + 1) // DEPTHS for i in range(DEPTHS)}
         context = engine.new_context(EXACT)
         for depth, page in enumerate(pages[:-1], 1):
             engine.run([Step(context, page, False)])
-            self.sheets.append(context.sealed(depth - 1))
+            self.blocks.append(context.sealed(depth - 1))
             if depth in depths:
                 state = engine.save_state(context) if engine.recurrent else None
                 asked = [self._exchange(depth, state, self._random.choice(pages[:depth])) for _ in range(2)]
@@ -54,24 +54,24 @@ class Sample:
             progress(depth, len(pages) - 1)
 
     def sealed(self, pages: PageFormat, numbers: Sequence[NDArray[np.float16]] | None = None) -> list[KVBlock]:
-        """The text's sheets in another format."""
+        """The text's blocks in another format."""
         context = CpuContext(self.engine.shape, pages.policy(), self.engine.kernels)
-        for both in numbers or (sheet.decode().astype(np.float16) for sheet in self.sheets):
+        for both in numbers or (block.decode().astype(np.float16) for block in self.blocks):
             context.write(*both.swapaxes(2, 3))
         return [context.sealed(slot) for slot in range(context.slots)]
 
-    def divergence(self, sheets: Sequence[KVBlock], probes: Sequence[Probe]) -> float:
-        """The mean KL divergence of the probes' tokens, with `sheets` in the place of the exact ones."""
+    def divergence(self, blocks: Sequence[KVBlock], probes: Sequence[Probe]) -> float:
+        """The mean KL divergence of the probes' tokens, with `blocks` in the place of the exact ones."""
         total = 0.0
         for probe in probes:
-            got = self._run(self._context(sheets[: probe.depth], probe.state), probe.tokens)
+            got = self._run(self._context(blocks[: probe.depth], probe.state), probe.tokens)
             total += float(np.sum(np.exp(probe.log_probabilities) * (probe.log_probabilities - got), dtype=float))
         return total / sum(len(probe.tokens) for probe in probes)
 
-    def _context(self, sheets: Sequence[KVBlock], state: NDArray[np.uint8] | None) -> Context:
+    def _context(self, blocks: Sequence[KVBlock], state: NDArray[np.uint8] | None) -> Context:
         context = self.engine.new_context(EXACT)
-        for sheet in sheets:
-            context.attach(sheet, PAGE_TOKENS, 0)
+        for block in blocks:
+            context.attach(block, PAGE_TOKENS, 0)
         if state is not None:
             self.engine.load_state(context, state)
         return context
@@ -96,7 +96,7 @@ class Sample:
         # What follows the system text is what follows a pack.
         first = next((at for at, token in enumerate(prompt.tokens) if token in tokenizer.endings), 0)
         tokens = prompt.tokens[first:][-MOST_LOGITS * 2 // 3 :]
-        context, new = self._context(self.sheets[:depth], state), list(tokens)
+        context, new = self._context(self.blocks[:depth], state), list(tokens)
         while (
             len(tokens) < MOST_LOGITS and (token := int(self._run(context, new)[-1].argmax())) not in tokenizer.endings
         ):
@@ -104,7 +104,7 @@ class Sample:
         return tokens
 
     def _probe(self, depth: int, tokens: list[int], state: NDArray[np.uint8] | None) -> Probe:
-        context = self._context(self.sheets[:depth], state)
+        context = self._context(self.blocks[:depth], state)
         assert isinstance(context, CpuContext)
         context.listening = True
         expected = self._run(context, tokens)

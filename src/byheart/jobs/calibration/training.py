@@ -18,7 +18,7 @@ class Pages:
     """The calibration text's pages, each with its features and its cost at every width."""
 
     def __init__(self, sample: Sample, costs: Floats) -> None:
-        spreads = np.stack([sheet.spreads(PAGE_TOKENS) for sheet in sample.sheets[1:]])  # [sheet][layer][head][side][2]
+        spreads = np.stack([block.spreads(PAGE_TOKENS) for block in sample.blocks[1:]])  # [block][layer][head][side][2]
         costs = costs + SPARE_SHARE * costs.mean((0, 2), keepdims=True)
         self.costs: Floats = costs / max(float(costs[..., 2].mean()), 1e-30) + np.float32(1e-9) * 4**-BITS
         # Rounding error goes with the square of the range, so this is what is left to tell the heads apart.

@@ -11,7 +11,7 @@ from byheart.app.pool import local, require_local
 from byheart.jobs.cluster.connection import connected
 from byheart.jobs.cluster.driver import spread
 from byheart.jobs.cluster.messages import Terms
-from byheart.jobs.cluster.worker_pool import Crew
+from byheart.jobs.cluster.worker_pool import WorkerPool
 
 
 def warm(
@@ -27,14 +27,14 @@ def warm(
     settings = host.roles.settings(choice)
     require_local(settings, "Reading ahead")
     began = time.time()
-    packs = [host.library.open(name) for name in names]
+    packs = [host.pack_store.open(name) for name in names]
     with connected(address), host.runner(choice) as leased:
         runner, adapter = local(leased, "Reading ahead"), host.roles.adapter(choice, download=True)
         for pack in filter(runner.prompter.takes_whole, packs):
             tell(f"The pack {pack.name!r} is short, so it is one text, which this machine reads.")
         terms = Terms.of(runner, choice.role, adapter)
-        with closing(Crew(terms.encode(), settings.threads, tell)) as crew:
-            read = functools.partial(spread, runner, adapter, terms, crew.read, began=began)
+        with closing(WorkerPool(terms.encode(), settings.threads, tell)) as workers:
+            read = functools.partial(spread, runner, adapter, terms, workers.read, began=began)
             yield from warm_packs(
                 runner, packs, adapter=adapter, announce=announce, report=report, spread=read, began=began
             )

@@ -11,12 +11,12 @@ import numpy as np
 from byheart import __version__, models
 from byheart.engines.base import Adapter, Engine
 from byheart.errors import ModelError
-from byheart.kvcache.session import chain, extend_key
+from byheart.kvcache.session import extend_key, hash_blocks
 from byheart.pages import LAYOUT_VERSION, KVBlock, PageFormat, Shape
 from byheart.pages.selector import Selector
 from byheart.runtime.runner import Runner
 from byheart.settings import Role
-from byheart.store import DamagedError, Link, Segment, segments
+from byheart.store import BlockHash, DamagedError, Segment, segments
 
 # The settings that change what is computed. All others, `remote_code` among them, are each machine's own.
 _SETTINGS = {"model", "pages", "batch", "context", "dtype"}
@@ -51,7 +51,7 @@ class Terms:
     settings: dict[str, Any]
     role: dict[str, Any] | None
     selector: dict[str, Any] | None
-    head: list[int]
+    prefix: list[int]
 
     @classmethod
     def of(cls, runner: Runner, role: Role | None, adapter: Adapter | None) -> Self:
@@ -61,7 +61,7 @@ class Terms:
             runner.settings.model_dump(include=_SETTINGS),
             role.model_dump(include=_ROLE) if role else None,
             {name: np.asarray(value).tolist() for name, value in asdict(selector).items()} if selector else None,
-            runner.prompter.head,
+            runner.prompter.prefix,
         )
 
     def encode(self) -> bytes:
@@ -90,30 +90,30 @@ def decode_tokens(data: bytes) -> list[int]:
     return list(map(int, np.frombuffer(data, "<i4")))
 
 
-def encode_sheets(terms: Terms, tokens: Sequence[int], sheets: Sequence[KVBlock]) -> bytes:
-    return b"".join(segments.encode(Segment(_links(terms, tokens), [sheet.bytes() for sheet in sheets])))
+def encode_blocks(terms: Terms, tokens: Sequence[int], blocks: Sequence[KVBlock]) -> bytes:
+    return b"".join(segments.encode(Segment(_hashes(terms, tokens), [block.bytes() for block in blocks])))
 
 
-def decode_sheets(terms: Terms, tokens: Sequence[int], shape: Shape, data: bytes) -> list[KVBlock]:
-    """Raises DamagedError unless these are sound sheets, made for these tokens on these terms."""
+def decode_blocks(terms: Terms, tokens: Sequence[int], shape: Shape, data: bytes) -> list[KVBlock]:
+    """Raises DamagedError unless these are sound blocks, made for these tokens on these terms."""
     segment = segments.decode(np.frombuffer(data, np.uint8))
-    if segment.links != _links(terms, tokens) or len(segment.blobs) != len(segment.links):
+    if segment.hashes != _hashes(terms, tokens) or len(segment.blobs) != len(segment.hashes):
         raise DamagedError("they are of another text or model")
     try:
-        sheets = [KVBlock(shape, blob) for blob in segment.blobs]
+        blocks = [KVBlock(shape, blob) for blob in segment.blobs]
     except ValueError as error:
         raise DamagedError(str(error)) from None
-    if {sheet.page_tokens for sheet in sheets} != {_page_size(terms)}:
+    if {block.page_tokens for block in blocks} != {_page_size(terms)}:
         raise DamagedError("they are of another size")
-    if not all(np.isfinite(sheet.decode()).all() for sheet in sheets):
+    if not all(np.isfinite(block.decode()).all() for block in blocks):
         raise DamagedError("they hold numbers that are not finite")
-    return sheets
+    return blocks
 
 
-def _links(terms: Terms, tokens: Sequence[int]) -> list[Link]:
+def _hashes(terms: Terms, tokens: Sequence[int]) -> list[BlockHash]:
     """Without their tokens, since Ray may spill a reply to the worker's disk."""
-    key = extend_key(json.dumps(terms.facts).encode(), encode_tokens(terms.head))
-    return [Link(link.key, []) for link in chain(key, tokens, _page_size(terms))]
+    key = extend_key(json.dumps(terms.facts).encode(), encode_tokens(terms.prefix))
+    return [BlockHash(block_hash.key, []) for block_hash in hash_blocks(key, tokens, _page_size(terms))]
 
 
 def _page_size(terms: Terms) -> int:

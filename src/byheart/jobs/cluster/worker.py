@@ -1,10 +1,10 @@
-"""What runs on each machine: it turns tokens into sheets, in memory. It has no store and no library."""
+"""What runs on each machine: it turns tokens into blocks, in memory. It has no store and no packs."""
 
 from byheart.app.roles import Choice, Roles
 from byheart.engines import open_engine
 from byheart.engines.base import PagedEngine, Step
 from byheart.errors import ByheartError, ModelError
-from byheart.jobs.cluster.messages import Terms, decode_tokens, encode_sheets, facts, require_same
+from byheart.jobs.cluster.messages import Terms, decode_tokens, encode_blocks, facts, require_same
 from byheart.pages import Context, KVBlock
 from byheart.settings import Role, load_settings
 
@@ -24,9 +24,9 @@ class Worker:
     def read(self, passage: bytes) -> bytes | str:
         try:
             context, tokens = self._engine.new_context(self._pages), decode_tokens(passage)
-            for start, sheet in zip(range(0, len(self._terms.head), self._pages.size), self._head, strict=True):
-                context.attach(sheet, min(self._pages.size, len(self._terms.head) - start), 0)
-            return encode_sheets(self._terms, tokens, self._continue(context, tokens))
+            for start, block in zip(range(0, len(self._terms.prefix), self._pages.size), self._prefix, strict=True):
+                context.attach(block, min(self._pages.size, len(self._terms.prefix) - start), 0)
+            return encode_blocks(self._terms, tokens, self._continue(context, tokens))
         except Exception as error:
             return _fault(error)
 
@@ -40,13 +40,13 @@ class Worker:
             raise ModelError(f"It runs the model on snapshots, since {engine.reason}. Run `byheart doctor` there.")
         require_same(facts(engine, self._pages, self._adapter, settings.home), terms.facts)
         self._engine = engine
-        self._head = self._continue(engine.new_context(self._pages), terms.head)
+        self._prefix = self._continue(engine.new_context(self._pages), terms.prefix)
 
     def _continue(self, context: Context, tokens: list[int]) -> list[KVBlock]:
         """In the slices that the driver would have read, since other batches round differently."""
-        first, room = context.slots, max(1, self._engine.batch // self._pages.size) * self._pages.size
-        for start in range(0, len(tokens), room):
-            self._engine.run([Step(context, tokens[start : start + room], False, self._adapter)])
+        first, budget = context.slots, max(1, self._engine.batch // self._pages.size) * self._pages.size
+        for start in range(0, len(tokens), budget):
+            self._engine.run([Step(context, tokens[start : start + budget], False, self._adapter)])
             if not context.finite:
                 raise ModelError("The model's keys or values overflow float16. Use other weights or no adapter.")
             context.close()

@@ -1,4 +1,4 @@
-"""The workers on a cluster's nodes: hiring them, keeping them busy, and making up for those that are lost."""
+"""The workers on a cluster's nodes: starting them, keeping them busy, and making up for those that are lost."""
 
 import math
 import time
@@ -11,13 +11,13 @@ from byheart.errors import ModelError
 from byheart.jobs.cluster.worker import Worker
 
 AHEAD = 2  # passages that a worker has at once, so that it never waits for the driver
-MOST_LOSSES = 3  # in a row, before a seat is left empty
-LOOK_SECONDS = 2  # between looks for new nodes and empty seats
+MOST_LOSSES = 3  # in a row, before a slot is left empty
+LOOK_SECONDS = 2  # between looks for new nodes and empty slots
 PATIENCE_SECONDS = 30  # before saying that no worker has started
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerSlot:
     """A share of one node's CPUs."""
 
     node: str
@@ -25,30 +25,30 @@ class Seat:
     threads: int
 
 
-def seats(nodes: Sequence[dict[str, Any]], threads: int) -> Iterator[Seat]:
+def worker_slots(nodes: Sequence[dict[str, Any]], threads: int) -> Iterator[WorkerSlot]:
     """Each live node's CPUs, dealt evenly among as few workers as have at most `threads` each."""
     for node in nodes:
         cpus = int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0
         count = math.ceil(cpus / threads)
         for number in range(count):
             place = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, node {node['NodeID'][:8]})"
-            yield Seat(node["NodeID"], f"{number + 1} on {place}", (cpus + number) // count)
+            yield WorkerSlot(node["NodeID"], f"{number + 1} on {place}", (cpus + number) // count)
 
 
-class Crew:
+class WorkerPool:
     """No worker is started until there is something to read. Ray must be connected."""
 
     def __init__(self, terms: bytes, threads: int, tell: Callable[[str], None]) -> None:
         self._terms, self._threads, self._tell = terms, threads, tell
-        self._actors: dict[Seat, Any] = {}
-        self._ready: set[Seat] = set()
-        self._calls: dict[Any, tuple[Seat, int | None]] = {}  # with its passage, or None while a worker starts
-        self._losses: Counter[Seat] = Counter()
+        self._actors: dict[WorkerSlot, Any] = {}
+        self._ready: set[WorkerSlot] = set()
+        self._calls: dict[Any, tuple[WorkerSlot, int | None]] = {}  # with its passage, or None while a worker starts
+        self._losses: Counter[WorkerSlot] = Counter()
         self._last_loss = ""
 
     def close(self) -> None:
-        for seat in list(self._actors):
-            self._dismiss(seat)
+        for slot in list(self._actors):
+            self._stop_worker(slot)
 
     def read(self, passages: Sequence[bytes]) -> Iterator[tuple[int, str, bytes]]:
         """Each passage's place, the name of the worker that read it and the reply, as they come."""
@@ -58,47 +58,47 @@ class Crew:
         look, complain = 0.0, time.monotonic() + PATIENCE_SECONDS
         while left:
             if (now := time.monotonic()) >= look or not self._actors:
-                self._hire()
+                self._start_workers()
                 look = now + LOOK_SECONDS
             if now >= complain and not self._ready:
                 self._tell("No worker has started yet. They are fetching the model, or waiting for CPUs in use.")
                 complain = math.inf
             self._deal(passages, waiting)
             for call in ray.wait(list(self._calls), timeout=LOOK_SECONDS)[0]:
-                seat, place = self._calls[call]
-                if (reply := self._collect(call, seat)) is None:
-                    waiting.extendleft(self._dismiss(seat))
+                slot, place = self._calls[call]
+                if (reply := self._collect(call, slot)) is None:
+                    waiting.extendleft(self._stop_worker(slot))
                 elif place is None:
-                    self._ready.add(seat)
+                    self._ready.add(slot)
                 else:
-                    left, self._losses[seat] = left - 1, 0
-                    yield place, seat.name, reply
+                    left, self._losses[slot] = left - 1, 0
+                    yield place, slot.name, reply
 
-    def _hire(self) -> None:
+    def _start_workers(self) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        for seat in seats(ray.nodes(), self._threads):  # type: ignore[no-untyped-call]
-            if seat not in self._actors and self._losses[seat] < MOST_LOSSES:
-                where = NodeAffinitySchedulingStrategy(seat.node, soft=False)
-                actor: Any = ray.remote(Worker).options(num_cpus=seat.threads, scheduling_strategy=where).remote()
-                self._actors[seat] = actor
-                self._calls[actor.start.remote(self._terms, seat.threads)] = seat, None
+        for slot in worker_slots(ray.nodes(), self._threads):  # type: ignore[no-untyped-call]
+            if slot not in self._actors and self._losses[slot] < MOST_LOSSES:
+                where = NodeAffinitySchedulingStrategy(slot.node, soft=False)
+                actor: Any = ray.remote(Worker).options(num_cpus=slot.threads, scheduling_strategy=where).remote()
+                self._actors[slot] = actor
+                self._calls[actor.start.remote(self._terms, slot.threads)] = slot, None
         if not self._actors:
             cause = f"No worker is left. {self._last_loss}" if self._last_loss else "The cluster has no CPUs."
             raise ModelError(f"{cause} Add a node with `ray start --address`, and run this again to go on.")
 
     def _deal(self, passages: Sequence[bytes], waiting: deque[int]) -> None:
-        load = Counter(seat for seat, _ in self._calls.values())
+        load = Counter(slot for slot, _ in self._calls.values())
         # Near the end a passage should not queue behind another while some worker may fall idle.
         for most in range(1, (AHEAD if len(waiting) > len(self._actors) else 1) + 1):
-            for seat in self._ready:
-                if waiting and load[seat] < most:
+            for slot in self._ready:
+                if waiting and load[slot] < most:
                     place = waiting.popleft()
-                    self._calls[self._actors[seat].read.remote(passages[place])] = seat, place
-                    load[seat] += 1
+                    self._calls[self._actors[slot].read.remote(passages[place])] = slot, place
+                    load[slot] += 1
 
-    def _collect(self, call: Any, seat: Seat) -> bytes | None:
+    def _collect(self, call: Any, slot: WorkerSlot) -> bytes | None:
         """None if the worker is lost."""
         import ray
         from ray.exceptions import RayError
@@ -109,20 +109,20 @@ class Crew:
             if getattr(error, "actor_init_failed", False):
                 reply = "It cannot import byheart. Install the driver's version there, with the ray extra."
             else:
-                self._losses[seat] += 1
-                self._last_loss = f"The worker {seat.name} was lost ({type(error).__name__})."
+                self._losses[slot] += 1
+                self._last_loss = f"The worker {slot.name} was lost ({type(error).__name__})."
                 self._tell(f"{self._last_loss} Its passages will be read again.")
                 return None
         if not isinstance(reply, bytes):
-            raise ModelError(f"The worker {seat.name} cannot go on. {reply}")
+            raise ModelError(f"The worker {slot.name} cannot go on. {reply}")
         del self._calls[call]
         return reply
 
-    def _dismiss(self, seat: Seat) -> list[int]:
+    def _stop_worker(self, slot: WorkerSlot) -> list[int]:
         """Returns the passages that it had."""
         import ray
 
-        ray.kill(self._actors.pop(seat))
-        self._ready.discard(seat)
-        places = [self._calls.pop(call)[1] for call, (holder, _) in list(self._calls.items()) if holder == seat]
+        ray.kill(self._actors.pop(slot))
+        self._ready.discard(slot)
+        places = [self._calls.pop(call)[1] for call, (holder, _) in list(self._calls.items()) if holder == slot]
         return [place for place in places if place is not None]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from byheart.engines.base import MOST_LOGITS, Engine, Logits, PagedEngine, SnapshotEngine, Step
 from byheart.errors import ModelError
 from byheart.jobs.compare import intervals
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.pages import EXACT, Context, KVBlock, PageFormat
 
 Tokens = Sequence[int]
@@ -35,17 +35,17 @@ class Reading:
             counts += [min(pages.size, len(part) - start) for start in range(0, len(part), pages.size)]
         if not context.finite:
             raise ModelError("The model's keys or values overflow float16. Use other weights.")
-        self._sheets: list[tuple[KVBlock, int]] = [(context.sealed(slot), n) for slot, n in enumerate(counts)]
+        self._blocks: list[tuple[KVBlock, int]] = [(context.sealed(slot), n) for slot, n in enumerate(counts)]
         self._state = engine.save_state(context) if engine.recurrent else None
 
     def bits(self, recent: int = 0) -> float:
-        """Stored bits for each number of a key or value, with the last `recent` sheets counted as exact."""
+        """Stored bits for each number of a key or value, with the last `recent` blocks counted as exact."""
         layers, heads, dim = shape = self._engine.shape
-        sizes = [len(sheet.bytes()) for sheet, _ in self._sheets]
+        sizes = [len(block.bytes()) for block, _ in self._blocks]
         older = sizes[: max(len(sizes) - recent, 0)]
-        exact = PageFormat(16, 16, self.pages.size).sheet_bytes(shape)
+        exact = PageFormat(16, 16, self.pages.size).block_bytes(shape)
         total = sum(older) + exact * (len(sizes) - len(older))
-        return 8 * total / (2 * layers * heads * dim * sum(count for _, count in self._sheets))
+        return 8 * total / (2 * layers * heads * dim * sum(count for _, count in self._blocks))
 
     def logits(self, turns: Iterable[Turn], pages: PageFormat | None = None) -> Logits:
         """[answer token][vocabulary], each turn following the reading alone. `pages` may differ in how it decodes."""
@@ -62,8 +62,8 @@ class Reading:
 
     def _resume(self, pages: PageFormat) -> Context:
         context = self._engine.new_context(pages)
-        for sheet, count in self._sheets:
-            context.attach(sheet, count, 0)
+        for block, count in self._blocks:
+            context.attach(block, count, 0)
         if self._state is not None and not self._engine.load_state(context, self._state):
             raise ModelError("The engine refused its own recurrent state. Use another engine.")
         return context
@@ -89,7 +89,7 @@ class Divergence:
             raise ModelError("The model's logits are not finite. Use other weights.")
         return cls(kl, same, loss, reference_loss)
 
-    def estimates(self) -> dict[str, Estimate]:
+    def estimates(self) -> dict[str, Interval]:
         return {
             "kl": intervals.positive_mean(self.kl, block=BLOCK),
             "top1": intervals.share(self.same),
@@ -99,7 +99,7 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class Fidelity:
+class FormatFidelity:
     pages: PageFormat
     divergence: Divergence
     bits: float  # all that is stored, with the scales and the exact first pages
@@ -112,7 +112,7 @@ def fidelity(
     formats: Iterable[PageFormat],
     scored: int = SCORED_TOKENS,
     progress: Progress | None = None,
-) -> Iterator[Fidelity]:
+) -> Iterator[FormatFidelity]:
     """Each format against exact pages, on the last `scored` tokens. All but one of those before are the context.
 
     Formats are taken one at a time, and one that stores what the last one did shares its reading.
@@ -125,7 +125,9 @@ def fidelity(
             del reading  # before the next takes its own memory
             reading = Reading(engine, pages, [context], progress)
         logits = reference if pages == EXACT else reading.logits([turn], pages)
-        yield Fidelity(pages, Divergence.of(reference, logits, turn[1]), reading.bits(), reading.bits(pages.recent))
+        yield FormatFidelity(
+            pages, Divergence.of(reference, logits, turn[1]), reading.bits(), reading.bits(pages.recent)
+        )
 
 
 def own_cache(engine: SnapshotEngine, tokens: Tokens, scored: int, progress: Progress | None = None) -> Divergence:

@@ -15,58 +15,58 @@ _STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571)  # for 1 to 5 degrees of freedom
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Interval:
     value: float
     low: float | None = None  # a single sample has no interval
     high: float | None = None
     n: int = 1
 
-    def exp(self) -> "Estimate":
+    def exp(self) -> "Interval":
         low, high = (end if end is None else math.exp(min(end, 700)) for end in (self.low, self.high))
-        return Estimate(math.exp(min(self.value, 700)), low, high, self.n)
+        return Interval(math.exp(min(self.value, 700)), low, high, self.n)
 
 
-def mean(values: ArrayLike, *, block: int = 1, least: float = -math.inf, most: float = math.inf) -> Estimate:
+def mean(values: ArrayLike, *, block: int = 1, least: float = -math.inf, most: float = math.inf) -> Interval:
     """Student's interval. Where neighbours are alike, as tokens are, each `block` of them counts as one sample."""
     samples = np.asarray(values, float)
     value, blocks = float(samples.mean()), len(samples) // block
     if blocks < (2 if block == 1 else _FEWEST_BLOCKS):
-        return Estimate(value, n=len(samples))
+        return Interval(value, n=len(samples))
     spread = float(np.std([part.mean() for part in np.array_split(samples, blocks)], ddof=1))
     margin = _student(blocks - 1) * spread / blocks**0.5
-    return Estimate(value, max(value - margin, least), min(value + margin, most), len(samples))
+    return Interval(value, max(value - margin, least), min(value + margin, most), len(samples))
 
 
-def positive_mean(values: ArrayLike, *, block: int = 1) -> Estimate:
+def positive_mean(values: ArrayLike, *, block: int = 1) -> Interval:
     """For skewed values above zero: the same margin, taken as a factor."""
     plain = mean(values, block=block)
     if plain.high is None or plain.value <= 0:
         return plain
     factor = math.exp(plain.high / plain.value - 1)
-    return Estimate(plain.value, plain.value / factor, plain.value * factor, plain.n)
+    return Interval(plain.value, plain.value / factor, plain.value * factor, plain.n)
 
 
-def ratio(ours: ArrayLike, theirs: ArrayLike) -> Estimate:
+def ratio(ours: ArrayLike, theirs: ArrayLike) -> Interval:
     """The geometric mean, pair by pair."""
     return mean(np.log(np.divide(ours, theirs))).exp()
 
 
-def share(outcomes: ArrayLike) -> Estimate:
+def share(outcomes: ArrayLike) -> Interval:
     """Wilson's interval, which has a width even when all outcomes are alike."""
     samples = np.asarray(outcomes, bool)
     n, value = len(samples), float(samples.mean())
     centre = (n * value + Z**2 / 2) / (n + Z**2)
     margin = Z * math.sqrt(n * value * (1 - value) + Z**2 / 4) / (n + Z**2)
-    return Estimate(value, max(centre - margin, 0), min(centre + margin, 1), n)
+    return Interval(value, max(centre - margin, 0), min(centre + margin, 1), n)
 
 
-def share_difference(ours: Sequence[bool], theirs: Sequence[bool]) -> Estimate:
+def share_difference(ours: Sequence[bool], theirs: Sequence[bool]) -> Interval:
     """On the same questions. Agresti and Min add half a pair of each kind, so that no difference is not certainty."""
     differences = [a - b for a, b in zip(ours, theirs, strict=True)]
     n, won, lost = len(differences), differences.count(1), differences.count(-1)
     centre = (won - lost) / (n + 2)
     margin = Z * math.sqrt(won + lost + 1 - (n + 2) * centre**2) / (n + 2)
-    return Estimate((won - lost) / n, max(centre - margin, -1), min(centre + margin, 1), n)
+    return Interval((won - lost) / n, max(centre - margin, -1), min(centre + margin, 1), n)
 
 
 def evenly(items: Sequence[Item], count: int) -> list[Item]:

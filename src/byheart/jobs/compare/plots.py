@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 
 WIDTH = 640
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#8a6d00", "#56b4e9", "#6a3d9a", "#444444")
@@ -27,7 +27,7 @@ class Axis:
 @dataclass(frozen=True)
 class Point:
     x: float
-    y: Estimate
+    y: Interval
     label: str = ""
 
 
@@ -78,7 +78,7 @@ def curves(title: str, across: Axis, up: Axis, series: Sequence[Series]) -> str:
     return _svg(title, bottom + 58 + len(series) * _LINE, parts)
 
 
-def ranges(title: str, axis: Axis, estimates: Sequence[tuple[str, Estimate]]) -> str:
+def ranges(title: str, axis: Axis, estimates: Sequence[tuple[str, Interval]]) -> str:
     """A line for each label, with its value and interval."""
     labels = [_short(label) for label, _ in estimates]
     left, top = round(24 + _LETTER * max(map(len, labels))), 40
@@ -91,7 +91,7 @@ def ranges(title: str, axis: Axis, estimates: Sequence[tuple[str, Estimate]]) ->
     return _svg(title, bottom + 52, parts)
 
 
-def _ends(estimate: Estimate) -> tuple[float, float, float]:
+def _ends(estimate: Interval) -> tuple[float, float, float]:
     value, low, high = estimate.value, estimate.low, estimate.high
     return (value, value, value) if low is None or high is None else (low, value, high)
 

@@ -6,7 +6,7 @@ from importlib import resources
 from jinja2 import Environment
 
 from byheart.jobs.compare import plots
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.plots import Axis, Point, Series
 from byheart.jobs.compare.results import Row, Run
 from byheart.jobs.compare.tables import MEASURES, Table
@@ -75,9 +75,9 @@ def _series(rows: Sequence[Row], measure: str, x: Callable[[Row], float | None],
     return [Series(label, own, joined=along != "pages") for label, own in points.items()]
 
 
-def _scaled(row: Row, measure: str) -> Estimate:
+def _scaled(row: Row, measure: str) -> Interval:
     own, scale = row.measures[measure], MEASURES[measure].scale
-    return Estimate(own.value * scale, own.low and own.low * scale, own.high and own.high * scale, own.n)
+    return Interval(own.value * scale, own.low and own.low * scale, own.high and own.high * scale, own.n)
 
 
 def _axis(measure: str, *, zero: bool = True) -> Axis:

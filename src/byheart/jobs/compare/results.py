@@ -11,7 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 
 from byheart import __version__
 from byheart.errors import InputError
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.pages import choose_kernels
 
 SuiteName = Literal["tasks", "qa", "fidelity", "decisions", "speed", "prompt"]
@@ -29,14 +29,14 @@ class Row:
     model: str
     pages: str
     context: int | None
-    measures: dict[str, Estimate]
+    measures: dict[str, Interval]
     task: str = ""
     depth: float | None = None  # of passkeys, as a share of the text
     answers: list[Said] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Skipped:
+class SkippedSubject:
     model: str
     pages: str  # "" is the whole model
     reason: str
@@ -56,7 +56,7 @@ class Run:
     machine: str
     options: dict[str, Any]
     rows: list[Row]
-    skipped: list[Skipped]
+    skipped: list[SkippedSubject]
 
     @classmethod
     def begin(cls, suite: SuiteName, options: dict[str, Any], kernels: str | None = None) -> "Run":

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from byheart.app.pool import Pool
 from byheart.engines.base import SnapshotEngine
 from byheart.errors import ByheartError
-from byheart.jobs.compare.results import Run, Skipped
+from byheart.jobs.compare.results import Run, SkippedSubject
 from byheart.jobs.compare.subject import REFERENCE, Subject, Suite, Watcher
 from byheart.pages import PageFormat
 from byheart.settings import Settings
@@ -63,7 +63,7 @@ def _measure(run: Run, suite: Suite, subject: Subject, asked: Sequence[str]) -> 
     if not subject.paged and (others := [pages for pages in asked if pages != REFERENCE]):
         engine = subject.engine
         cause = engine.reason if isinstance(engine, SnapshotEngine) else "its engine takes only text"
-        run.skipped.append(Skipped(subject.name, "; ".join(others), f"It has no pages, since {cause}."))
+        run.skipped.append(SkippedSubject(subject.name, "; ".join(others), f"It has no pages, since {cause}."))
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def _listing(run: Run, model: str, pages: str = "", *, available: bool = True) -
     try:
         yield
     except ByheartError as error:
-        run.skipped.append(Skipped(model, pages, str(error), "not run" if available else "unavailable"))
+        run.skipped.append(SkippedSubject(model, pages, str(error), "not run" if available else "unavailable"))
 
 
 @contextmanager

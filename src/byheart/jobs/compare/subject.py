@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from byheart.app.pool import AnyRunner
-from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_ROOM
+from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_BUDGET
 from byheart.engines.base import Engine, PagedEngine, SnapshotEngine
 from byheart.errors import InputError
 from byheart.jobs.compare.results import Row, SuiteName
@@ -91,9 +91,9 @@ class Suite(ABC):
     referenced = True  # whether exact pages are run beside the others
     overrides: Mapping[str, Any] = {}  # of the user's settings
 
-    def room(self, window: int) -> int:
+    def budget(self, window: int) -> int:
         """How much of the window must stay free behind the text."""
-        return min(QUESTION_ROOM, window // 2)
+        return min(QUESTION_BUDGET, window // 2)
 
     def plan(self, subject: Subject, asked: Sequence[int]) -> list[int]:
         """The lengths to run at. Raises InputError, which refuses the whole run, for what cannot fit."""
@@ -102,7 +102,7 @@ class Suite(ABC):
                 f"A context of {max(asked):,} tokens is past the window of {subject.name}, which holds "
                 f"{subject.window:,}. Give a smaller --context."
             )
-        return sorted({min(length, subject.window - self.room(subject.window)) for length in asked or self.lengths})
+        return sorted({min(length, subject.window - self.budget(subject.window)) for length in asked or self.lengths})
 
     @abstractmethod
     def rows(self, subject: Subject) -> Iterator[Row]: ...

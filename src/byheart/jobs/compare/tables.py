@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row
 
 
@@ -16,7 +16,7 @@ class Measure:
     unit: str = ""
     scale: float = 1
 
-    def cell(self, estimate: Estimate | None) -> tuple[str, str]:
+    def cell(self, estimate: Interval | None) -> tuple[str, str]:
         """Its value and its interval."""
         if estimate is None:
             return "", ""

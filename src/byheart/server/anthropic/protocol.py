@@ -10,10 +10,10 @@ from byheart.server.bodies import (
     Body,
     Call,
     Content,
+    ContentPart,
     Json,
+    JsonObject,
     Many,
-    Part,
-    Shape,
     as_parts,
     assistant,
     find_tool,
@@ -24,15 +24,15 @@ from byheart.server.bodies import (
 )
 from byheart.server.errors import wrong
 
-_LEFT_OUT = Part(type="text", text="")
+_LEFT_OUT = ContentPart(type="text", text="")
 
 
-class Source(Shape):
+class DocumentSource(JsonObject):
     type: str
     data: str = ""
 
 
-class Block(Part):
+class ContentBlock(ContentPart):
     id: str = ""
     name: str = ""
     input: Json = Field(default={})
@@ -41,12 +41,12 @@ class Block(Part):
     is_error: bool = False
     # These two have other shapes in hosted tools' blocks, which are skipped.
     content: Annotated["Blocks | Json", Field(union_mode="left_to_right")] = Field(default=[])
-    source: Source | str | None = None
+    source: DocumentSource | str | None = None
 
-    def part(self, notes: list[str]) -> Part:
+    def part(self, notes: list[str]) -> ContentPart:
         """What the block adds to its message's text."""
-        if self.type == "document" and isinstance(self.source, Source) and self.source.type == "text":
-            return Part(type="text", text=self.source.data)
+        if self.type == "document" and isinstance(self.source, DocumentSource) and self.source.type == "text":
+            return ContentPart(type="text", text=self.source.data)
         if self.type.endswith(("_tool_use", "_tool_result")):
             notes.append(f"Skipped the {self.type[:40]} blocks of a hosted tool.")
             return _LEFT_OUT
@@ -59,11 +59,11 @@ class Block(Part):
         return tool_result(f"Error: {text}" if self.is_error else text, self.tool_use_id)
 
 
-Blocks = Annotated[Many[Block], BeforeValidator(as_parts)]
-Block.model_rebuild()
+Blocks = Annotated[Many[ContentBlock], BeforeValidator(as_parts)]
+ContentBlock.model_rebuild()
 
 
-class Turn(Shape):
+class AnthropicMessage(JsonObject):
     role: Literal["user", "assistant", "system"]
     content: Blocks
 
@@ -78,50 +78,50 @@ class Turn(Shape):
         return [*results, {"role": self.role, "content": text}] if said else results
 
 
-class Offered(Shape):
+class AnthropicTool(JsonObject):
     type: str = "custom"
     name: str = ""
     description: str = ""
     input_schema: Json = Field(default={})
 
 
-class Choice(Shape):
+class AnthropicToolChoice(JsonObject):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
 
 
-class Thinking(Shape):
+class ThinkingConfig(JsonObject):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"] = "disabled"
     budget_tokens: int | None = None
 
 
-class Format(Shape):
+class OutputFormat(JsonObject):
     type: Literal["json_schema"]
     rules: Json = Field(alias="schema")
 
 
-class Output(Shape):
-    format: Format | None = None
+class OutputConfig(JsonObject):
+    format: OutputFormat | None = None
     effort: str = ""
 
 
-class Count(Body):
+class CountTokensRequest(Body):
     harmless = ("metadata", "cache_control", "service_tier", "speed", "inference_geo", "diagnostics", "workspace_id")
 
-    messages: Many[Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
+    messages: Many[AnthropicMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
     system: Content = Field(default=[])
     max_tokens: int | None = Field(default=None, ge=1)
     stop_sequences: Many[str] = Field(default=[], max_length=64)
     temperature: float = Field(default=1.0, ge=0, le=1)
     top_p: float = 1.0
     top_k: int = 0
-    tools: Many[Offered] = Field(default=[])
+    tools: Many[AnthropicTool] = Field(default=[])
     mcp_servers: Many[Json] = Field(default=[])
-    tool_choice: Choice = Field(default_factory=Choice)
-    thinking: Thinking = Field(default_factory=Thinking)
-    output_config: Output = Field(default_factory=Output)
-    output_format: Format | None = None
+    tool_choice: AnthropicToolChoice = Field(default_factory=AnthropicToolChoice)
+    thinking: ThinkingConfig = Field(default_factory=ThinkingConfig)
+    output_config: OutputConfig = Field(default_factory=OutputConfig)
+    output_format: OutputFormat | None = None
 
     def call(self) -> Call:
         notes = [skipped_tool(tool.type) for tool in self.tools if tool.type != "custom"]
@@ -152,5 +152,5 @@ class Count(Body):
         )
 
 
-class Ask(Count):
+class MessagesRequest(CountTokensRequest):
     max_tokens: int = Field(ge=1)

@@ -10,9 +10,9 @@ from starlette.responses import Response
 from byheart.app.pool import local
 from byheart.errors import WindowError
 from byheart.protocol import Answer, Event, Progress, Reasoning, Text, ToolCall, Usage
-from byheart.server.anthropic.protocol import Ask, Count
+from byheart.server.anthropic.protocol import CountTokensRequest, MessagesRequest
 from byheart.server.bodies import Json
-from byheart.server.errors import Fault
+from byheart.server.errors import APIError
 from byheart.server.service import Caller
 from byheart.server.streaming import Writer, extras, json_response, new_id, respond, watching
 
@@ -23,7 +23,7 @@ router = APIRouter()
 class MessageWriter(Writer):
     """message_start has the prompt's counts, so it waits for the first token or beat. message_delta corrects them."""
 
-    def __init__(self, body: Ask) -> None:
+    def __init__(self, body: MessagesRequest) -> None:
         super().__init__(body)
         self._id, self._usage = new_id("msg_"), Usage(0, 0, 0)
         self._started = False
@@ -62,8 +62,8 @@ class MessageWriter(Writer):
                 yield {"type": "message_delta", "delta": _ending(event), "usage": _usage(event.usage)} | extras(event)
                 yield {"type": "message_stop"}
 
-    def failure(self, fault: Fault) -> Iterable[Json]:
-        return [fault.anthropic()]
+    def failure(self, api_error: APIError) -> Iterable[Json]:
+        return [api_error.anthropic()]
 
     def _message(self, usage: Usage) -> Json:
         head = {"id": self._id, "type": "message", "role": "assistant", "model": self.model}
@@ -116,7 +116,7 @@ def _usage(usage: Usage) -> Json:
 
 @router.post("/v1/messages")
 async def create_message(http: Http) -> Response:
-    return await respond(http, Ask.parse, MessageWriter)
+    return await respond(http, MessagesRequest.parse, MessageWriter)
 
 
 @router.post("/v1/messages/count_tokens")
@@ -127,7 +127,7 @@ async def count_tokens(http: Http) -> Response:
     def count() -> int:
         with caller.building:
             check()
-            _, settings, request = caller.resolve(Count.parse(data).call())
+            _, settings, request = caller.resolve(CountTokensRequest.parse(data).call())
         with caller.service.lease(settings) as runner, caller.building:
             try:
                 return len(local(runner, "Counting tokens").prompter.build(request, check).tokens)

@@ -18,7 +18,7 @@ from byheart.errors import ByheartError
 from byheart.models.folders import resolve_folder
 from byheart.models.header import read_model
 from byheart.models.safetensors import read_json
-from byheart.server.bodies import Json, Shape
+from byheart.server.bodies import Json, JsonObject
 from byheart.server.names import public_name
 from byheart.server.service import Caller
 from byheart.server.streaming import json_response
@@ -29,7 +29,7 @@ _NEVER = "2200-01-01T00:00:00Z"  # a model is unloaded for room, not for being i
 router = APIRouter()
 
 
-class Show(Shape):
+class ShowRequest(JsonObject):
     model: str = Field(validation_alias=AliasChoices("model", "name"))
 
 
@@ -62,7 +62,7 @@ async def show(http: Http) -> Response:
     caller, data = Caller.of(http), await http.body()
 
     def describe() -> Json:
-        choice, settings = caller.choose(Show.parse(data).model)
+        choice, settings = caller.choose(ShowRequest.parse(data).model)
         about = _about(settings)
         family = about["architecture"]
         return {

@@ -12,10 +12,9 @@ from starlette.requests import Request as Http
 from starlette.responses import Response
 
 from byheart.protocol import Answer, Event, Logprob, Reasoning, Text, ToolCall
-from byheart.server.bodies import MOST_MESSAGES, Body, Call, Content, Json, Many, OneOrMore, Seed, Shape
-from byheart.server.errors import Fault, wrong
-from byheart.server.openai import chat
-from byheart.server.openai.chat import Offered, as_messages, offered_tools
+from byheart.server.bodies import MOST_MESSAGES, Body, Call, Content, Json, JsonObject, Many, OneOrMore, Seed
+from byheart.server.errors import APIError, wrong
+from byheart.server.openai.chat import ChatMessage, ToolDefinition, as_messages, offered_tools
 from byheart.server.openai.protocol import token_logprobs
 from byheart.server.service import Caller
 from byheart.server.streaming import Writer, dump, extras, json_response, new_id, respond
@@ -27,7 +26,7 @@ def _as_schema(value: Any) -> Any:
     return {"type": "object"} if value == "json" else None if value == "" else value
 
 
-class Options(Shape):
+class OllamaOptions(JsonObject):
     """With Ollama's defaults. How a model is loaded is for the operator to say, so those options do nothing."""
 
     model_config = ConfigDict(strict=False)  # Ollama takes 40.0 for 40
@@ -47,11 +46,11 @@ class Options(Shape):
     repeat_window: int = Field(default=64, alias="repeat_last_n")
 
 
-class Ask(Body):
+class OllamaRequest(Body):
     any_model = False  # Ollama's clients learn from a 404 that a model is not there
 
     stream: bool = True
-    options: Options = Field(default_factory=Options)
+    options: OllamaOptions = Field(default_factory=OllamaOptions)
     format: Annotated[Json | None, BeforeValidator(_as_schema)] = None
     think: Annotated[bool, BeforeValidator(lambda v: v in ("low", "medium", "high", "max") or v)] | None = None
     logprobs: bool = False
@@ -83,15 +82,15 @@ class Ask(Body):
         )
 
 
-class Turn(chat.Turn):
+class OllamaMessage(ChatMessage):
     content: Content = Field(default=[])
     reasoning: str = Field(default="", alias="thinking")
     name: str = Field(default="", alias="tool_name")
 
 
-class Chat(Ask):
-    messages: Many[Turn] = Field(default=[], max_length=MOST_MESSAGES)
-    tools: Many[Offered] = Field(default=[])
+class OllamaChatRequest(OllamaRequest):
+    messages: Many[OllamaMessage] = Field(default=[], max_length=MOST_MESSAGES)
+    tools: Many[ToolDefinition] = Field(default=[])
 
     def asks(self) -> bool:
         return bool(self.messages)
@@ -108,7 +107,7 @@ class Chat(Ask):
         return {"message": {"role": "assistant", "content": text, **{k: value for k, value in extra.items() if value}}}
 
 
-class Generate(Ask):
+class GenerateRequest(OllamaRequest):
     refused: ClassVar = {"images": ([],), "context": ([],), "suffix": ("",), "template": ("",)}
 
     prompt: str = ""
@@ -129,7 +128,7 @@ class Generate(Ask):
 class LineWriter(Writer):
     media_type = "application/x-ndjson"
 
-    def __init__(self, body: Ask) -> None:
+    def __init__(self, body: OllamaRequest) -> None:
         super().__init__(body)
         self._said = body.said
 
@@ -150,8 +149,8 @@ class LineWriter(Writer):
     def beat(self) -> Iterable[Json]:
         return [self.empty()]
 
-    def failure(self, fault: Fault) -> Iterable[Json]:
-        return [fault.ollama()]
+    def failure(self, api_error: APIError) -> Iterable[Json]:
+        return [api_error.ollama()]
 
     def frame(self, item: Json) -> str:
         return dump(item) + "\n"
@@ -183,7 +182,7 @@ def _end(answer: Answer) -> Json:
     }
 
 
-def _load(caller: Caller, body: Ask) -> str:
+def _load(caller: Caller, body: OllamaRequest) -> str:
     body.unknown()  # a mistyped `messages` is no wish to load the model
     _, settings = caller.choose(body.model)
     if body.keep_alive in (0, "0", "0s", "0m"):
@@ -193,10 +192,10 @@ def _load(caller: Caller, body: Ask) -> str:
         return "load"
 
 
-async def _respond(http: Http, kind: type[Ask]) -> Response:
+async def _respond(http: Http, kind: type[OllamaRequest]) -> Response:
     caller, data = Caller.of(http), await http.body()
 
-    def parse() -> Ask:
+    def parse() -> OllamaRequest:
         with caller.building:
             return kind.parse(data)
 
@@ -209,9 +208,9 @@ async def _respond(http: Http, kind: type[Ask]) -> Response:
 
 @router.post("/api/chat")
 async def chat(http: Http) -> Response:
-    return await _respond(http, Chat)
+    return await _respond(http, OllamaChatRequest)
 
 
 @router.post("/api/generate")
 async def generate(http: Http) -> Response:
-    return await _respond(http, Generate)
+    return await _respond(http, GenerateRequest)

@@ -15,8 +15,8 @@ from byheart.server.bodies import (
     Content,
     Function,
     Json,
+    JsonObject,
     Many,
-    Shape,
     assistant,
     require_small_arguments,
     skipped_tool,
@@ -26,13 +26,13 @@ from byheart.server.bodies import (
 )
 from byheart.server.errors import wrong
 from byheart.server.openai.protocol import (
-    Choice,
     ChunkWriter,
+    CompletionFields,
     Effort,
-    Format,
     ReasoningOptions,
-    Sampled,
+    ResponseFormat,
     ToolChoice,
+    ToolChoiceOption,
     Verbosity,
     ask_for_length,
     token_logprobs,
@@ -42,24 +42,24 @@ from byheart.server.streaming import new_id, respond
 router = APIRouter()
 
 
-class Called(Shape):
+class FunctionCall(JsonObject):
     name: str
     arguments: str | Json = ""
 
 
-class PastCall(Shape):
+class MessageToolCall(JsonObject):
     id: str = ""
-    function: Called
+    function: FunctionCall
 
 
-class Turn(Shape):
+class ChatMessage(JsonObject):
     refused: ClassVar = {"images": ([],), "audio": (), "function_call": ()}
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content | None = None
     reasoning_content: str = ""
     reasoning: str = ""
-    tool_calls: Many[PastCall] = Field(default=[])
+    tool_calls: Many[MessageToolCall] = Field(default=[])
     tool_call_id: str = ""
     name: str = ""
 
@@ -79,23 +79,23 @@ class Turn(Shape):
         return tool_result(text, self.tool_call_id, self.name) if role == "tool" else {"role": role, "content": text}
 
 
-class Offered(Shape):
+class ToolDefinition(JsonObject):
     type: str = "function"
     function: Function | None = None
 
 
-class TemplateOptions(Shape):
+class TemplateOptions(JsonObject):
     enable_thinking: bool | None = None
 
 
-class Chat(Sampled):
-    messages: Many[Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
+class ChatCompletionRequest(CompletionFields):
+    messages: Many[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
     verbosity: Verbosity = "medium"
     logprobs: bool = False
     top_logprobs: int = Field(default=0, ge=0, le=20)
-    response_format: Format = Field(default_factory=Format)
-    tools: Many[Offered] = Field(default=[])
-    tool_choice: ToolChoice = Field(default_factory=lambda: Choice(type="auto"))
+    response_format: ResponseFormat = Field(default_factory=ResponseFormat)
+    tools: Many[ToolDefinition] = Field(default=[])
+    tool_choice: ToolChoice = Field(default_factory=lambda: ToolChoiceOption(type="auto"))
     parallel_tool_calls: bool = True
     reasoning_effort: Effort | None = None
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
@@ -125,7 +125,7 @@ class Chat(Sampled):
 
 
 class ChatWriter(ChunkWriter):
-    def __init__(self, body: Chat) -> None:
+    def __init__(self, body: ChatCompletionRequest) -> None:
         super().__init__(body, "chatcmpl-", "chat.completion.chunk" if body.stream else "chat.completion")
         self._logprobs = body.logprobs
 
@@ -151,12 +151,12 @@ class ChatWriter(ChunkWriter):
         return {"content": token_logprobs(said.logprobs), "refusal": None} if self._logprobs else None
 
 
-def as_messages(turns: Sequence[Turn], notes: list[str]) -> list[Json]:
+def as_messages(turns: Sequence[ChatMessage], notes: list[str]) -> list[Json]:
     require_small_arguments(call.function.arguments for turn in turns for call in turn.tool_calls)
     return [turn.message(f"messages[{number}]", notes) for number, turn in enumerate(turns)]
 
 
-def offered_tools(offered: Iterable[Offered], notes: list[str]) -> list[Tool]:
+def offered_tools(offered: Iterable[ToolDefinition], notes: list[str]) -> list[Tool]:
     tools = []
     for number, tool in enumerate(offered):
         if tool.type == "custom":
@@ -176,4 +176,4 @@ def _call(call: ToolCall) -> Json:
 
 @router.post("/v1/chat/completions")
 async def chat(http: Http) -> Response:
-    return await respond(http, Chat.parse, ChatWriter)
+    return await respond(http, ChatCompletionRequest.parse, ChatWriter)

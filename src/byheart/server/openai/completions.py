@@ -9,14 +9,14 @@ from starlette.responses import Response
 
 from byheart.protocol import Answer, Event, Text
 from byheart.server.bodies import Call, Json, OneOrMore
-from byheart.server.openai.protocol import REFUSED, ChunkWriter, Sampled, token_logprobs
+from byheart.server.openai.protocol import REFUSED, ChunkWriter, CompletionFields, token_logprobs
 from byheart.server.streaming import respond
 
 DEFAULT_MAX_TOKENS = 16
 router = APIRouter()
 
 
-class Completion(Sampled):
+class CompletionRequest(CompletionFields):
     refused: ClassVar = REFUSED | {"response_format": ({"type": "text"},)}
 
     prompt: OneOrMore[str] = Field(min_length=1, max_length=1)
@@ -29,7 +29,7 @@ class Completion(Sampled):
 
 
 class CompletionWriter(ChunkWriter):
-    def __init__(self, body: Completion) -> None:
+    def __init__(self, body: CompletionRequest) -> None:
         super().__init__(body, "cmpl-", "text_completion")
         self._logprobs, self._offset = body.logprobs is not None, len(body.prompt[0])
 
@@ -56,4 +56,4 @@ class CompletionWriter(ChunkWriter):
 
 @router.post("/v1/completions")
 async def complete(http: Http) -> Response:
-    return await respond(http, Completion.parse, CompletionWriter)
+    return await respond(http, CompletionRequest.parse, CompletionWriter)

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from byheart.protocol import Answer, Event, Logprob, Progress, Tool
-from byheart.server.bodies import Body, Json, Many, OneOrMore, Seed, Shape, few_entries, find_tool
-from byheart.server.errors import Fault, wrong
+from byheart.server.bodies import Body, Json, JsonObject, Many, OneOrMore, Seed, few_entries, find_tool
+from byheart.server.errors import APIError, wrong
 from byheart.server.streaming import Writer, extras, new_id
 
 HARMLESS: tuple[str, ...] = (
@@ -53,15 +53,15 @@ Verbosity = Literal["low", "medium", "high"]
 _LENGTHS = {"low": "Keep your answers brief.", "high": "Give full and detailed answers."}
 
 
-class ReasoningOptions(Shape):
+class ReasoningOptions(JsonObject):
     effort: Effort | None = None
 
 
-class StreamOptions(Shape):
+class StreamOptions(JsonObject):
     include_usage: bool = False
 
 
-class Drawn(Body):
+class SamplingFields(Body):
     """How tokens are drawn. From top_k on, these are llama-server's, which takes them on every route."""
 
     refused, harmless = REFUSED, HARMLESS
@@ -79,7 +79,7 @@ class Drawn(Body):
     repeat_window: int = Field(default=64, alias="repeat_last_n")
 
 
-class Sampled(Drawn):
+class CompletionFields(SamplingFields):
     """The settings of chats and completions."""
 
     max_completion_tokens: int | None = Field(default=None, ge=1)
@@ -93,27 +93,27 @@ class Sampled(Drawn):
         return None if limit == -1 else limit
 
 
-class Named(Shape):
+class ToolName(JsonObject):
     name: str = ""
     namespace: str = ""
 
 
-class Allowed(Named):
+class AllowedTools(ToolName):
     """A tool's name, or several that are allowed. Chats nest what Responses has flat."""
 
-    function: Named | None = None
-    custom: Named | None = None
+    function: ToolName | None = None
+    custom: ToolName | None = None
     mode: Literal["auto", "required"] = "auto"
-    tools: Many["Allowed"] = Field(default=[])
+    tools: Many["AllowedTools"] = Field(default=[])
 
     def tool_name(self) -> str:
         named = self.function or self.custom or self
         return flat_name(named.namespace, named.name)
 
 
-class Choice(Allowed):
+class ToolChoiceOption(AllowedTools):
     type: Literal["auto", "none", "required", "function", "custom", "allowed_tools"]
-    allowed_tools: Allowed | None = None
+    allowed_tools: AllowedTools | None = None
 
     def among(self, tools: Sequence[Tool]) -> Json:
         """Request's `tools` and `tool_choice`."""
@@ -125,16 +125,18 @@ class Choice(Allowed):
         return {"tools": tools, "tool_choice": find_tool(tools, self.tool_name()) if named else self.type}
 
 
-ToolChoice = Annotated[Choice, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)]
+ToolChoice = Annotated[
+    ToolChoiceOption, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)
+]
 
 
-class Schema(Shape):
+class JsonSchema(JsonObject):
     rules: Json | None = Field(default=None, alias="schema")
 
 
-class Format(Schema):
+class ResponseFormat(JsonSchema):
     type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: Schema | None = None
+    json_schema: JsonSchema | None = None
 
     def wanted(self, field: str) -> Json | None:
         rules = (self.json_schema or self).rules
@@ -148,7 +150,7 @@ class ChunkWriter(Writer):
 
     closing = "data: [DONE]\n\n"
 
-    def __init__(self, body: Sampled, prefix: str, kind: str) -> None:
+    def __init__(self, body: CompletionFields, prefix: str, kind: str) -> None:
         super().__init__(body)
         self._head = {"id": new_id(prefix), "object": kind, "created": int(time.time())}
         self._include_usage = body.stream_options.include_usage
@@ -178,8 +180,8 @@ class ChunkWriter(Writer):
     def beat(self) -> Iterable[Json]:
         return [self.chunk(self.delta(None))]
 
-    def failure(self, fault: Fault) -> Iterable[Json]:
-        return [fault.openai()]
+    def failure(self, api_error: APIError) -> Iterable[Json]:
+        return [api_error.openai()]
 
 
 def ask_for_length(messages: Sequence[Json], verbosity: Verbosity, notes: list[str]) -> None:

@@ -13,9 +13,9 @@ from starlette.responses import Response
 from byheart.errors import WindowError
 from byheart.protocol import Answer, Event, Reasoning, Text, ToolCall
 from byheart.server.bodies import Json
-from byheart.server.errors import Fault
+from byheart.server.errors import APIError
 from byheart.server.openai.protocol import token_logprobs
-from byheart.server.openai.responses_protocol import CUSTOM_INPUT, Ask
+from byheart.server.openai.responses_protocol import CUSTOM_INPUT, ResponsesRequest
 from byheart.server.streaming import EVENT_STREAM, Writer, extras, new_id, respond
 
 router = APIRouter()
@@ -24,7 +24,7 @@ router = APIRouter()
 class ResponseWriter(Writer):
     """Events share the objects that are still being built, so each must be written before the next is made."""
 
-    def __init__(self, body: Ask) -> None:
+    def __init__(self, body: ResponsesRequest) -> None:
         super().__init__(body)
         self._offered, self._numbers = body.offered(), itertools.count()
         self._output: list[Json] = []
@@ -76,8 +76,8 @@ class ResponseWriter(Writer):
             case Answer():
                 yield from self._finish(event)
 
-    def failure(self, fault: Fault) -> Iterator[Json]:
-        error = fault.openai()["error"] | {"code": fault.code or "server_error"}
+    def failure(self, api_error: APIError) -> Iterator[Json]:
+        error = api_error.openai()["error"] | {"code": api_error.code or "server_error"}
         self._response |= {"status": "failed", "error": {"code": error["code"], "message": error["message"]}}
         # The specification has these fields flat, and OpenAI's own server nests them.
         yield error | {"type": "error", "sequence_number": next(self._numbers), "error": error}
@@ -165,18 +165,18 @@ class ResponseWriter(Writer):
 async def create_response(http: Http) -> Response:
     writers: list[Writer] = []
 
-    def make_writer(body: Ask) -> Writer:
+    def make_writer(body: ResponsesRequest) -> Writer:
         writers.append(ResponseWriter(body))
         return writers[0]
 
     try:
-        return await respond(http, Ask.parse, make_writer)
+        return await respond(http, ResponsesRequest.parse, make_writer)
     except WindowError as error:
-        fault, writer = Fault.of(error), writers[0]
-        fault.field = "input"
+        api_error, writer = APIError.of(error), writers[0]
+        api_error.field = "input"
         # Codex takes any 400 for a bad request. It compacts only when the stream itself reports the overflow.
         if writer.stream and any(
             "codex" in http.headers.get(name, "").lower() for name in ("originator", "user-agent")
         ):
-            return Response(writer.frames([*writer.opening(), *writer.failure(fault)]), media_type=EVENT_STREAM)
-        raise fault from error
+            return Response(writer.frames([*writer.opening(), *writer.failure(api_error)]), media_type=EVENT_STREAM)
+        raise api_error from error

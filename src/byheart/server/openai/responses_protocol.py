@@ -13,8 +13,8 @@ from byheart.server.bodies import (
     Call,
     Content,
     Json,
+    JsonObject,
     Many,
-    Shape,
     assistant,
     few_entries,
     require_small_arguments,
@@ -27,11 +27,11 @@ from byheart.server.errors import wrong
 from byheart.server.openai.protocol import (
     HARMLESS,
     REFUSED,
-    Choice,
-    Drawn,
-    Format,
     ReasoningOptions,
+    ResponseFormat,
+    SamplingFields,
     ToolChoice,
+    ToolChoiceOption,
     Verbosity,
     ask_for_length,
     flat_name,
@@ -44,13 +44,13 @@ _STATEFUL = ("previous_response_id", "conversation", "prompt")
 _OF_CHATS = ("max_tokens", "max_completion_tokens", "response_format", "reasoning_effort", "chat_template_kwargs")
 
 
-class Offered(Shape):
+class ResponsesTool(JsonObject):
     type: str
     name: str = ""
     description: str = ""
     parameters: Json = Field(default={})
     format: Json = Field(default={})
-    tools: Many["Offered"] = Field(default=[])
+    tools: Many["ResponsesTool"] = Field(default=[])
 
     def tool(self, name: str, notes: list[str]) -> Tool:
         if self.type == "function":
@@ -62,7 +62,7 @@ class Offered(Shape):
         return Tool(name, description, _CUSTOM_PARAMETERS)
 
 
-class Item(Shape):
+class InputItem(JsonObject):
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: Content | None = None
@@ -73,7 +73,7 @@ class Item(Shape):
     arguments: str | Json = ""
     input: str = ""
     output: Content = Field(default=[])
-    tools: Many[Offered] = Field(default=[])
+    tools: Many[ResponsesTool] = Field(default=[])
 
     def message(self, field: str, notes: list[str]) -> Json | None:
         name = flat_name(self.namespace, self.name)
@@ -100,16 +100,17 @@ class Item(Shape):
 
 
 Items = Annotated[
-    Many[Item], BeforeValidator(lambda value: [{"role": "user", "content": value}] if isinstance(value, str) else value)
+    Many[InputItem],
+    BeforeValidator(lambda value: [{"role": "user", "content": value}] if isinstance(value, str) else value),
 ]
 
 
-class TextOptions(Shape):
+class TextOptions(JsonObject):
     verbosity: Verbosity = "medium"
-    format: Format = Field(default_factory=Format)
+    format: ResponseFormat = Field(default_factory=ResponseFormat)
 
 
-class Ask(Drawn):
+class ResponsesRequest(SamplingFields):
     refused: ClassVar = {
         **REFUSED,
         **dict.fromkeys((*_STATEFUL, *_OF_CHATS), ()),
@@ -125,12 +126,12 @@ class Ask(Drawn):
     include: Many[str] = Field(default=[])
     text: TextOptions = Field(default_factory=TextOptions)
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
-    tools: Many[Offered] = Field(default=[])
-    tool_choice: ToolChoice = Field(default_factory=lambda: Choice(type="auto"))
+    tools: Many[ResponsesTool] = Field(default=[])
+    tool_choice: ToolChoice = Field(default_factory=lambda: ToolChoiceOption(type="auto"))
     parallel_tool_calls: bool = True
     metadata: Annotated[dict[str, str], BeforeValidator(few_entries)] = Field(default={})
 
-    def offered(self) -> dict[str, tuple[str, Offered]]:
+    def offered(self) -> dict[str, tuple[str, ResponsesTool]]:
         """Each tool with its namespace, by the name that the model sees."""
         tools = [*self.tools, *(tool for item in self.input for tool in item.tools)]
         return {flat_name(space, tool.name or tool.type): (space, tool) for space, tool in _flattened(tools, "")}
@@ -177,7 +178,7 @@ class Ask(Drawn):
         return messages
 
 
-def _flattened(tools: Sequence[Offered], namespace: str) -> Iterator[tuple[str, Offered]]:
+def _flattened(tools: Sequence[ResponsesTool], namespace: str) -> Iterator[tuple[str, ResponsesTool]]:
     for tool in tools:
         yield from _flattened(tool.tools, tool.name) if tool.type == "namespace" else [(namespace, tool)]
 

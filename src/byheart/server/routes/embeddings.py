@@ -11,8 +11,8 @@ from starlette.responses import Response
 
 from byheart.packs import EMBEDDING_MODEL, count_tokens, embed, embedding_ready
 from byheart.packs.search.embedding import DIMENSIONS, MAX_TOKENS, Vectors
-from byheart.server.bodies import Json, OneOrMore, Shape
-from byheart.server.errors import OVERFLOW, Fault
+from byheart.server.bodies import Json, JsonObject, OneOrMore
+from byheart.server.errors import OVERFLOW, APIError
 from byheart.server.service import Caller
 from byheart.server.streaming import json_response
 
@@ -20,7 +20,7 @@ MOST_TEXTS = 2048
 router = APIRouter()
 
 
-class Texts(Shape):
+class EmbeddingRequest(JsonObject):
     refused: ClassVar = {"dimensions": (DIMENSIONS,)}
 
     input: OneOrMore[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=MOST_TEXTS)
@@ -30,7 +30,7 @@ class Texts(Shape):
     def vectors(self) -> tuple[Vectors, int, Json]:
         """With the count of the tokens that were read, and the field that says which texts were cut."""
         if not embedding_ready():
-            raise Fault(503, f"{EMBEDDING_MODEL} is not downloaded. Start the server once with a network.")
+            raise APIError(503, f"{EMBEDDING_MODEL} is not downloaded. Start the server once with a network.")
         counts = [count_tokens([text]) for text in self.input]
         # A text is read to its end if one more word would be read too.
         cut = [number for number, text in enumerate(self.input) if count_tokens([f"{text} a"]) <= counts[number]]
@@ -39,11 +39,11 @@ class Texts(Shape):
                 f"input[{cut[0]}]: the input length exceeds the context length of {MAX_TOKENS - 1} tokens. "
                 'Split it, or send "truncate": true to embed only its start.'
             )
-            raise Fault(400, message, code=OVERFLOW, field="input")
+            raise APIError(400, message, code=OVERFLOW, field="input")
         return embed(self.input, download=False), sum(counts), {"byheart": {"truncated": cut}}
 
 
-class OllamaTexts(Texts):
+class OllamaEmbedRequest(EmbeddingRequest):
     truncate: bool = True  # as Ollama's API specifies
 
 
@@ -52,7 +52,7 @@ async def openai_embeddings(http: Http) -> Response:
     data = await http.body()
 
     def work() -> Response:
-        body = Texts.parse(data)
+        body = EmbeddingRequest.parse(data)
         vectors, tokens, own = body.vectors()
         packed = body.encoding_format == "base64"
         encoded = [
@@ -70,7 +70,7 @@ async def ollama_embed(http: Http) -> Response:
     data, started = await http.body(), time.perf_counter_ns()
 
     def work() -> Response:
-        vectors, tokens, own = OllamaTexts.parse(data).vectors()
+        vectors, tokens, own = OllamaEmbedRequest.parse(data).vectors()
         counts = {"prompt_eval_count": tokens, "total_duration": time.perf_counter_ns() - started}
         return json_response({"model": EMBEDDING_MODEL, "embeddings": vectors.tolist(), **counts, **own})
 

@@ -22,7 +22,7 @@ from byheart.packs import Document, PackFile, Skipped, Update, read_bytes
 from byheart.packs.builder import Check
 from byheart.packs.documents import UnreadableError, check_pack_size
 from byheart.server.bodies import Json
-from byheart.server.errors import Fault, wrong
+from byheart.server.errors import APIError, wrong
 from byheart.server.names import public_name, split_pack
 from byheart.server.service import Caller
 from byheart.server.spelling import nearest
@@ -54,7 +54,7 @@ def show_pack(http: Http, name: str) -> Response:
 def delete_pack(http: Http, name: str) -> Response:
     caller = Caller.of(http)
     _refuse_shared(caller, name)
-    remove_pack(caller.service.store, caller.library, name)
+    remove_pack(caller.service.store, caller.pack_store, name)
     return json_response({"name": name, "deleted": True})
 
 
@@ -69,7 +69,7 @@ def documents(http: Http, pack: str, file: Annotated[list[str] | None, Query()] 
 def forget_documents(http: Http, pack: str, file: Annotated[list[str], Query()]) -> Response:
     caller = Caller.of(http)
     _refuse_shared(caller, pack)
-    dropped = forget_files(caller.service.store, caller.library, pack, file, by_path=False)
+    dropped = forget_files(caller.service.store, caller.pack_store, pack, file, by_path=False)
     return json_response({"name": pack, "dropped": dropped})
 
 
@@ -99,7 +99,7 @@ async def create_pack(http: Http) -> Response:
         try:
             updates.put({"pack": await caller.indexers.run(lambda: _make(caller, form, limit, report, check))})
         except QuotaError as error:
-            updates.put(Fault(413, str(error), code="quota_exceeded"))
+            updates.put(APIError(413, str(error), code="quota_exceeded"))
         except Exception as error:
             updates.put(error)
         finally:
@@ -121,7 +121,7 @@ async def _frames(update: Json, updates: Mailbox[Json | Exception], namespace: s
     while "stage" in update:
         yield data_frame(update)
         news = await updates.get(asyncio.get_running_loop().time() + BEAT_SECONDS)
-        update = Fault.of(news, namespace).openai() if isinstance(news, Exception) else news or update
+        update = APIError.of(news, namespace).openai() if isinstance(news, Exception) else news or update
     yield data_frame(update)
 
 
@@ -142,7 +142,9 @@ def _make(caller: Caller, form: FormData, limit: int | None, report: Report, che
     replace, whole = _flag(form, "replace"), _flag(form, "whole")
     uploads, skipped = _documents(files, report)
     update = Update(named=uploads, skipped=skipped, description=description, replace=replace)
-    change = PackChange.of(caller.service.store, caller.library, name, update, limit=limit, report=report, check=check)
+    change = PackChange.of(
+        caller.service.store, caller.pack_store, name, update, limit=limit, report=report, check=check
+    )
     with caller.service.lease(settings) as runner:
         return dataclasses.asdict(make_pack(runner, change, adapter, whole=whole))
 
@@ -156,7 +158,7 @@ def _flag(form: FormData, field: str) -> bool:
 def _open(caller: Caller, name: str) -> PackFile:
     if name == AUTO:
         raise wrong("pack", "give the name of one pack.")
-    [pack], _ = open_packs(caller.libraries, [name])
+    [pack], _ = open_packs(caller.pack_stores, [name])
     return pack
 
 
@@ -167,8 +169,8 @@ def _describe(caller: Caller, pack: PackFile) -> Json:
 
 
 def _refuse_shared(caller: Caller, name: str) -> None:
-    if name not in caller.library and name in caller.service.shared:
-        raise Fault(403, f"The pack {name!r} is shared, and only the operator can change it. Use another name.")
+    if name not in caller.pack_store and name in caller.service.shared:
+        raise APIError(403, f"The pack {name!r} is shared, and only the operator can change it. Use another name.")
 
 
 def _text(form: FormData, field: str) -> str:

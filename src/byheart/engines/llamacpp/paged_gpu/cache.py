@@ -12,7 +12,7 @@ import numpy as np
 from byheart.engines.base import Step
 from byheart.engines.llamacpp.decoder import Decoder
 from byheart.engines.llamacpp.paged_cpu import UnservedError
-from byheart.engines.llamacpp.paged_gpu.state import Halves, Layout
+from byheart.engines.llamacpp.paged_gpu.state import Halves, StateLayout
 from byheart.engines.llamacpp.slots import HEADER_BYTES, RECURRENT_ONLY, State
 from byheart.engines.llamacpp.weights import logged_error
 from byheart.errors import ModelError
@@ -32,7 +32,7 @@ class Cache:
         self._blank = decoder.get_state(SPARE, RECURRENT_ONLY)
         decoder.decode([Step(None, [0], logits=True)], [0])
         tail = self._blank[8:].tobytes() if recurrent else b""
-        if not (layout := Layout.of(self._state(0, 1), shape, windows, SPARE, tail)):
+        if not (layout := StateLayout.of(self._state(0, 1), shape, windows, SPARE, tail)):
             raise UnservedError("llama.cpp keeps more in its cache than keys and values")
         self._layout = layout
         self._state_bytes = len(self.save_recurrent()) if recurrent else 0
@@ -63,7 +63,7 @@ class Cache:
         llama.llama_memory_seq_rm(self._decoder.memory, SPARE, -1, -1)
 
     def save_recurrent(self) -> State:
-        """Without its header, as the hooked engine stores it."""
+        """Without its header, as the paged CPU engine stores it."""
         return self._decoder.get_state(MAIN, RECURRENT_ONLY)[HEADER_BYTES:]
 
     def drop_recurrent(self, sequence: int = MAIN) -> None:

@@ -1,4 +1,4 @@
-"""A context whose newest tokens are in llama.cpp's cache alone, until a sheet is wanted."""
+"""A context whose newest tokens are in llama.cpp's cache alone, until a block is wanted."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from byheart.pages import CpuContext, KVBlock
 
 
 class Span(NamedTuple):
-    """All that determines what a sheet puts into llama.cpp's cache."""
+    """All that determines what a block puts into llama.cpp's cache."""
 
     digest: bytes
     start: int
@@ -25,7 +25,7 @@ class Mirror:
         self._pages, self.size, self._cache = pages, size, cache
         self._unfetched = 0
         self._retractable = 0
-        self._digests: list[bytes] = []  # of the first sheets, which can no longer change
+        self._digests: list[bytes] = []  # of the first blocks, which can no longer change
         self.current = False  # whether llama.cpp's cache holds its tokens, and so can go on with them
         self.state: State | None = None  # the recurrent one, unless llama.cpp has a later one
         self._ran = False  # whether it has
@@ -49,9 +49,9 @@ class Mirror:
         self._fetch()
         return self._pages.finite
 
-    def attach(self, sheet: KVBlock, tokens: int, shift: int, /) -> None:
+    def attach(self, block: KVBlock, tokens: int, shift: int, /) -> None:
         self.close()
-        self._pages.attach(sheet, tokens, shift)
+        self._pages.attach(block, tokens, shift)
 
     def close(self) -> None:
         self.leave()
@@ -91,7 +91,7 @@ class Mirror:
             self.state, self._ran = self._cache.save_recurrent(), False
 
     def open_tokens(self) -> int:
-        """How many the open sheet has."""
+        """How many the open block has."""
         last = self.slots - 1
         return self._pages.span(last)[1] if last >= 0 and self._pages.sealed(last) is None else 0
 
@@ -99,12 +99,12 @@ class Mirror:
         """For a step that is about to run, after which nothing that is here can be taken back."""
         slots = [self._pages.span(slot) for slot in range(self.slots)]
         digests = self._digests + [
-            xxhash.xxh3_128_digest(sheet.bytes().data) for sheet, _, _ in slots[len(self._digests) :]
+            xxhash.xxh3_128_digest(block.bytes().data) for block, _, _ in slots[len(self._digests) :]
         ]
         self._digests, self._retractable = digests[:-1], 0
         spans, start = [], self.length - sum(tokens for _, tokens, _ in slots)
-        for digest, (sheet, tokens, shift) in zip(digests, slots, strict=True):
-            spans.append((Span(digest, start, tokens, shift), sheet))
+        for digest, (block, tokens, shift) in zip(digests, slots, strict=True):
+            spans.append((Span(digest, start, tokens, shift), block))
             start += tokens
         return spans
 

@@ -14,8 +14,8 @@ from byheart.engines.base import MOST_LOGITS, Adapter, Logits, PagedEngine, Step
 from byheart.engines.llamacpp.decoder import Decoder
 from byheart.engines.llamacpp.paged_gpu.cache import TOKENS_AT_ONCE, Cache
 from byheart.engines.llamacpp.paged_gpu.context import Mirror, Span
-from byheart.engines.llamacpp.paged_gpu.unpack import unpack_sheet
-from byheart.engines.llamacpp.self_check_result import Verdict
+from byheart.engines.llamacpp.paged_gpu.unpack import unpack_block
+from byheart.engines.llamacpp.self_check_result import SelfCheckResult
 from byheart.engines.llamacpp.slots import State
 from byheart.engines.llamacpp.snapshot import cache_window
 from byheart.engines.llamacpp.tokenizer import LlamaTokenizer
@@ -26,18 +26,18 @@ from byheart.pages.formats import SIZES
 from byheart.settings import Settings
 
 
-class ConvertingEngine(PagedEngine):
+class PagedGpuEngine(PagedEngine):
     sequences = 1
 
-    def __init__(self, weights: Weights, settings: Settings, verdict: Verdict, reason: str) -> None:
+    def __init__(self, weights: Weights, settings: Settings, checked: SelfCheckResult, reason: str) -> None:
         self._weights, self._threads = weights, settings.threads
         self.tokenizer = LlamaTokenizer(weights)
         self.window = cache_window(weights, settings)
         self.batch = min(settings.batch, self.window)
         self.kernels = choose_kernels(settings.kernels)
         self.reason, self.notes, self.recurrent = reason, [], weights.recurrent
-        layers, heads, dim = verdict.shape
-        self.shape, self.movable = (layers, heads, dim), verdict.movable
+        layers, heads, dim = checked.shape
+        self.shape, self.movable = (layers, heads, dim), checked.movable
         self._decoder = Decoder(
             weights,
             settings,
@@ -48,15 +48,15 @@ class ConvertingEngine(PagedEngine):
             swa_full=True,  # a sliding-window layer keeps every token, to be fetched late or branched from
         )
         try:
-            self._cache = Cache(self._decoder, self.shape, verdict.windows, self.recurrent)
+            self._cache = Cache(self._decoder, self.shape, checked.windows, self.recurrent)
         except ModelError:
             self._decoder.close()
             raise
         kind, factors = weights.long_rope(llama.llama_n_ctx(self._decoder.context))
-        self.identity = f"{weights.identity} {kind}".rstrip()  # the hooked engine's: each reuses the other's pages
-        # The survey saw the factors of the model's whole window.
+        self.identity = f"{weights.identity} {kind}".rstrip()  # as on the CPU, so each reuses the other's pages
+        # The probe saw the factors of the model's whole window.
         scale = np.divide(weights.long_rope(weights.window)[1], factors) if factors else 1.0
-        self._ropes = [Rope((np.array(each) * scale).tolist(), split) for each, split in verdict.ropes]
+        self._ropes = [Rope((np.array(each) * scale).tolist(), split) for each, split in checked.ropes]
         # llama.cpp's cache has these spans, and after them what it has computed since for the last context.
         self._held: list[Span] = []
         self._last: weakref.ref[Mirror] | None = None
@@ -109,7 +109,7 @@ class ConvertingEngine(PagedEngine):
         return logits
 
     def _load(self, context: Mirror) -> None:
-        """Make llama.cpp's cache hold the context's sheets, in place of the exact numbers that they were made from."""
+        """Make llama.cpp's cache hold the context's blocks, in place of the exact numbers that they were made from."""
         self._vacate()
         if self._cache.spoiled:
             self._cache.wipe()
@@ -132,7 +132,7 @@ class ConvertingEngine(PagedEngine):
         ends = list(accumulate(span.tokens for span, _ in spans))
         halves = np.empty((2, layers, ends[-1], heads, dim), np.float16)
         parts = zip(spans, np.split(halves, ends[:-1], axis=2), strict=True)
-        for job in [pool.submit(unpack_sheet, sheet, span.shift, self._ropes, part) for (span, sheet), part in parts]:
+        for job in [pool.submit(unpack_block, block, span.shift, self._ropes, part) for (span, block), part in parts]:
             job.result()
         self._cache.add(halves, spans[0][0].start)
         self._held += [span for span, _ in spans]

@@ -26,7 +26,7 @@ _MAGIC, _F16 = 0xAF143CD8, 1
 
 
 @dataclass(frozen=True)
-class Layout:
+class StateLayout:
     shape: Shape
     caches: Sequence[Sequence[int]]  # the layers of each
     transposed: bool
@@ -37,7 +37,7 @@ class Layout:
     @classmethod
     def of(
         cls, state: NDArray[np.uint8], shape: Shape, windows: Sequence[int], sequence: int, tail: bytes
-    ) -> "Layout | None":
+    ) -> "StateLayout | None":
         """The layout that gives exactly this state, which is that of token 0 at position 0."""
         layers = range(shape[0])
         apart = [[layer for layer in layers if bool(windows[layer]) == sliding] for sliding in (False, True)]

@@ -1,4 +1,4 @@
-"""From a sheet to the numbers that llama.cpp's cache would have in its place."""
+"""From a block to the numbers that llama.cpp's cache would have in its place."""
 
 import ctypes
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ _narrow = getattr(libggml, "ggml_cpu_fp32_to_fp16", None) or libggml.ggml_fp32_t
 _narrow.argtypes, _narrow.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64], None
 
 
-def unpack_sheet(sheet: KVBlock, shift: int, ropes: Sequence[Rope], halves: Halves) -> None:
-    """Fill `halves` with the sheet's first tokens, which now lie `shift` positions after where they were read."""
-    for layer, numbers in enumerate(sheet.decode().swapaxes(0, 1)):  # [keys, values][head][token][channel]
+def unpack_block(block: KVBlock, shift: int, ropes: Sequence[Rope], halves: Halves) -> None:
+    """Fill `halves` with the block's first tokens, which now lie `shift` positions after where they were read."""
+    for layer, numbers in enumerate(block.decode().swapaxes(0, 1)):  # [keys, values][head][token][channel]
         numbers = np.array(numbers[:, :, : halves.shape[2]].swapaxes(1, 2), order="C")
         if shift:
             _turn(numbers[0], ropes[layer], shift)

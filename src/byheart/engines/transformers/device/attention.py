@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from byheart.engines.transformers.device.context import DeviceContext, Run
+from byheart.engines.transformers.device.context import DeviceContext, ReservedRun
 from byheart.engines.transformers.device.layer import NO_WINDOW, Backend, Layer
 from byheart.engines.transformers.device.plain import PlainBackend
 from byheart.pages import Rope
@@ -26,7 +26,7 @@ class DeviceAttention:
             from byheart.engines.transformers.device.launch import TritonBackend
 
             self._backend = TritonBackend(self.device)
-        self._runs: list[Run] = []
+        self._runs: list[ReservedRun] = []
         self._group = self._tokens = self._layers_done = 0
 
     def begin(self, runs: Sequence[tuple[DeviceContext, int, bool]], group: int) -> None:

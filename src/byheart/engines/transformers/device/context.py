@@ -1,4 +1,4 @@
-"""What one sequence attends to, on a torch device. It follows native/kv/context.cpp, except that a full sheet is sealed
+"""What one sequence attends to, on a torch device. It follows native/kv/context.cpp, except that a full block is sealed
 in the background: its tokens are seen exact for a while in any case."""
 
 from bisect import bisect_left
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from byheart.engines.transformers.device.sheets import EXACT_BITS, DeviceSheet, Sealing, upload, zeros
+from byheart.engines.transformers.device.blocks import EXACT_BITS, DeviceBlock, Sealing, upload, zeros
 from byheart.pages import CpuContext, KVBlock, PageFormat, Shape, choose_kernels
 
 START, TOKENS, SHIFT, ORIGINAL, SEALED = range(5)  # a line of the table: a slot, its first exact page, its sealed pages
@@ -20,13 +20,13 @@ class Slot:
     start: int  # the position of its first token
     tokens: int
     shift: int = 0
-    exact: DeviceSheet | None = None  # while it is in the live tail
-    sealed: DeviceSheet | None = None  # a run that reads past it adds a layer at a time
+    exact: DeviceBlock | None = None  # while it is in the live tail
+    sealed: DeviceBlock | None = None  # a run that reads past it adds a layer at a time
     is_open: bool = False
 
 
 @dataclass(frozen=True)
-class Run:
+class ReservedRun:
     """Tokens that a context has made room for."""
 
     context: "DeviceContext"
@@ -38,7 +38,7 @@ class Run:
 
     @property
     def recent(self) -> int:
-        """How many sheets before its own a token sees exact, where the context still has them."""
+        """How many blocks before its own a token sees exact, where the context still has them."""
         return self.context.pages.recent if self.decoding else 0
 
     @property
@@ -77,10 +77,10 @@ class DeviceContext:
         """Waits for the device."""
         return bool(self.fits)
 
-    def attach(self, sheet: KVBlock, tokens: int, shift: int, /) -> None:
-        CpuContext(self.shape, self.pages.policy(), choose_kernels()).attach(sheet, tokens, shift)  # for its checks
+    def attach(self, block: KVBlock, tokens: int, shift: int, /) -> None:
+        CpuContext(self.shape, self.pages.policy(), choose_kernels()).attach(block, tokens, shift)  # for its checks
         self.close()
-        copy = DeviceSheet.of(sheet, self.shape[2], self.device)
+        copy = DeviceBlock.of(block, self.shape[2], self.device)
         usual = (copy.widths == (self.pages.key_bits, self.pages.value_bits)).all(-1)
         self.is_mixed |= not (usual | (copy.widths == EXACT_BITS).all(-1)).all()
         self._add(Slot(self.length, tokens, shift, sealed=copy))
@@ -106,30 +106,30 @@ class DeviceContext:
             slot = self.held[-1]
             assert slot.exact
             slot.tokens, slot.sealed, slot.is_open = slot.tokens - tokens, None, True
-            for side in slot.exact.numbers():  # a short sheet's spare tokens are sealed and stored with it
+            for side in slot.exact.numbers():  # a short block's spare tokens are sealed and stored with it
                 side[:, :, slot.tokens :].zero_()
         if self._sealed_to >= self._whole():
             self._sealed_to, self._sealing = self._whole(), None
 
     def sealed(self, slot: int, /) -> KVBlock:
         if not 0 <= slot < self._whole():
-            raise IndexError("the slot has no sealed sheet")
+            raise IndexError("the slot has no sealed block")
         return self.span(slot)[0]
 
     def span(self, index: int, /) -> tuple[KVBlock, int, int]:
-        """A copy of a slot's sheet, which is the exact one while it is open, with its tokens and shift."""
+        """A copy of a slot's block, which is the exact one while it is open, with its tokens and shift."""
         slot = self.held[index]
         self._seal_to(min(index + 1, self._whole()))
-        sheet = slot.sealed or slot.exact
-        assert sheet
-        return sheet.download(), slot.tokens, slot.shift
+        block = slot.sealed or slot.exact
+        assert block
+        return block.download(), slot.tokens, slot.shift
 
-    def extend(self, tokens: int, row: int, decoding: bool) -> Run:
+    def extend(self, tokens: int, row: int, decoding: bool) -> ReservedRun:
         """New tokens take three steps: room is made, each layer is written, and the run is settled."""
-        run, size = Run(self, row, self.length, tokens, self._whole(), decoding), self.pages.size
+        run, size = ReservedRun(self, row, self.length, tokens, self._whole(), decoding), self.pages.size
         while tokens:
             if self._whole() == self.slots:
-                self._add(Slot(self.length, 0, exact=DeviceSheet.blank(self.shape, size, self.device), is_open=True))
+                self._add(Slot(self.length, 0, exact=DeviceBlock.blank(self.shape, size, self.device), is_open=True))
             taken = min(tokens, size - self.held[-1].tokens)
             self.held[-1].tokens += taken
             self.length += taken
@@ -140,7 +140,7 @@ class DeviceContext:
         self._seal_to(run.first_slot, wait=False)
         return run
 
-    def seal_layer(self, run: Run, layer: int) -> None:
+    def seal_layer(self, run: ReservedRun, layer: int) -> None:
         """Seal what the run has just written and is about to attend on. This waits for the device, if there is any."""
         slots = {index: slot for index in run.crossed if (slot := self.held[index]).sealed is not slot.exact}
         sealings = [self._start_sealing(slot, slice(layer, layer + 1)) for slot in slots.values()]
@@ -150,7 +150,7 @@ class DeviceContext:
             slot.sealed = slot.sealed.followed_by(sealing.result()) if slot.sealed else sealing.result()
         self._changed.update(slots)
 
-    def settle(self, run: Run) -> None:
+    def settle(self, run: ReservedRun) -> None:
         # A decoding run may be taken back, so it keeps what its first token saw exact.
         self._keep_exact_from(run.first_slot - run.recent if run.decoding else self.slots - 1)
         self._retractable = run.tokens if run.decoding else 0
@@ -169,7 +169,7 @@ class DeviceContext:
 
     def _line(self, slot: Slot) -> NDArray[np.int64]:
         line = np.zeros(self._table.shape[1], np.int64)
-        # An open sheet's spare tokens come after every query, so its line need not change with each token.
+        # An open block's spare tokens come after every query, so its line need not change with each token.
         line[[START, TOKENS, SHIFT]] = slot.start, self.pages.size if slot.is_open else slot.tokens, slot.shift
         if slot.exact:
             line[ORIGINAL] = slot.exact.entries()[0]

@@ -6,10 +6,10 @@ Whatever changes from step to step is read from device memory, by way of the til
 import triton
 import triton.language as tl
 
-from byheart.engines.transformers.device import context, sheets
+from byheart.engines.transformers.device import blocks, context
 from byheart.engines.transformers.device.unpack import padded
 
-EXACT, HEADER = tl.constexpr(sheets.EXACT_BITS), tl.constexpr(sheets.HEADER_BYTES)
+EXACT, HEADER = tl.constexpr(blocks.EXACT_BITS), tl.constexpr(blocks.HEADER_BYTES)
 START, TOKENS, SHIFT = tl.constexpr(context.START), tl.constexpr(context.TOKENS), tl.constexpr(context.SHIFT)
 ORIGINAL, SEALED = tl.constexpr(context.ORIGINAL), tl.constexpr(context.SEALED)
 # A tile is a few new tokens of one slot: the addresses of their context's table and `fits`, their first row in the
@@ -41,7 +41,7 @@ def page_bytes(key_bits, value_bits, SIZE: tl.constexpr, DIM: tl.constexpr):
 
 @triton.jit
 def open_entry(entry):
-    """A page's address and widths: see DeviceSheet.entries."""
+    """A page's address and widths: see DeviceBlock.entries."""
     page = tl.multiple_of((entry >> 10 << 5).to(tl.pointer_type(tl.uint8)), 32)
     return page, entry.to(tl.int32) >> 5 & 31, entry.to(tl.int32) & 31
 

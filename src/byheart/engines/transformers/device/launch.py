@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from triton import next_power_of_2
 
-from byheart.engines.transformers.device.context import SEALED, Run
+from byheart.engines.transformers.device.blocks import upload, zeros
+from byheart.engines.transformers.device.context import SEALED, ReservedRun
 from byheart.engines.transformers.device.kernels import PARTIAL_EXTRA, append, merge
 from byheart.engines.transformers.device.layer import Layer
-from byheart.engines.transformers.device.sheets import upload, zeros
 from byheart.engines.transformers.device.sweep import sweep
 
 # Decoding gives each program one warp, which then needs no barrier between warps, and the fewest rows that a tensor
@@ -42,11 +42,11 @@ class TritonBackend:
         # A graph holds the addresses of these, so none is ever dropped.
         self._buffers: dict[tuple[Kind, int], Tensor] = {}
         self._turnings: dict[Hashable, Tensor] = {}
-        self._runs: Sequence[Run] = ()
+        self._runs: Sequence[ReservedRun] = ()
         self._tiles: dict[Kind, Tensor] = {}
         self._group = self._line = 0
 
-    def begin(self, runs: Sequence[Run], group: int) -> Hashable:
+    def begin(self, runs: Sequence[ReservedRun], group: int) -> Hashable:
         shape = runs[0].context.shape
         self._runs, self._group, self._line, self._tiles = runs, group, SEALED + shape[0] * shape[1], {}
         listed: dict[Kind, list[tuple[int, ...]]] = defaultdict(list)
@@ -98,7 +98,7 @@ class TritonBackend:
         self._runs = ()
 
 
-def _kind(run: Run, group: int) -> Kind:
+def _kind(run: ReservedRun, group: int) -> Kind:
     context, pages = run.context, run.context.pages
     widths = (0, 0) if context.is_mixed else (pages.key_bits, pages.value_bits)
     rows = max(FEWEST_ROWS, next_power_of_2(group))
@@ -107,8 +107,8 @@ def _kind(run: Run, group: int) -> Kind:
     return Kind(pages.size, *widths, max(rows, 64 if context.shape[2] <= 128 else 32), READING_WARPS)
 
 
-def _tiles(run: Run, most: int) -> list[tuple[int, ...]]:
-    """With the fields that kernels.py names. No tile spans two slots, so all its tokens see the same sheets."""
+def _tiles(run: ReservedRun, most: int) -> list[tuple[int, ...]]:
+    """With the fields that kernels.py names. No tile spans two slots, so all its tokens see the same blocks."""
     addresses, exact_from = (run.context.table().data_ptr(), run.context.fits.data_ptr()), run.context.exact_from
     return [
         (*addresses, run.row + at - run.position, min(most, end - at), own, at, max(own - run.recent, exact_from))

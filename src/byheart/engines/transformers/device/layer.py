@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from byheart.engines.transformers.device.context import Run
+from byheart.engines.transformers.device.context import ReservedRun
 from byheart.pages import Rope
 
 NO_WINDOW = 2**31 - 1
@@ -37,11 +37,11 @@ class Layer:
 
 
 class Backend(Protocol):
-    def begin(self, runs: Sequence[Run], group: int) -> Hashable:
+    def begin(self, runs: Sequence[ReservedRun], group: int) -> Hashable:
         """Gives all that the launches of a layer depend on, besides device memory; None if they cannot be replayed."""
 
     def append(self, layer: Layer) -> None:
-        """Write the keys and the rotated values into the exact sheets."""
+        """Write the keys and the rotated values into the exact blocks."""
 
     def attend(self, layer: Layer, outputs: Tensor) -> None: ...
 

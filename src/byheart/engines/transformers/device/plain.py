@@ -10,28 +10,28 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from byheart.engines.transformers.device.context import Run, Slot
+from byheart.engines.transformers.device.blocks import EXACT_BITS, HEADER_BYTES, DeviceBlock, side_bytes, upload
+from byheart.engines.transformers.device.context import ReservedRun, Slot
 from byheart.engines.transformers.device.layer import NO_WINDOW, Layer
-from byheart.engines.transformers.device.sheets import EXACT_BITS, HEADER_BYTES, DeviceSheet, side_bytes, upload
 
 MOST_QUERIES = 256  # tokens that attend at once
 MOST_NUMBERS = 2**22  # unpacked keys, or scores, at once
 
 
 class Visit(NamedTuple):
-    """A sheet, as the tokens at positions from `first` up to `end` see it."""
+    """A block, as the tokens at positions from `first` up to `end` see it."""
 
     slot: Slot
-    sheet: DeviceSheet
+    block: DeviceBlock
     first: int
     end: int
 
 
 class PlainBackend:
     def __init__(self) -> None:
-        self._runs: Sequence[Run] = ()
+        self._runs: Sequence[ReservedRun] = ()
 
-    def begin(self, runs: Sequence[Run], group: int) -> None:
+    def begin(self, runs: Sequence[ReservedRun], group: int) -> None:
         self._runs = runs
 
     def append(self, layer: Layer) -> None:
@@ -56,7 +56,7 @@ class PlainBackend:
         self._runs = ()
 
 
-def _attend(run: Run, layer: Layer, queries: Tensor, position: int) -> Tensor:
+def _attend(run: ReservedRun, layer: Layer, queries: Tensor, position: int) -> Tensor:
     count, heads, size, device = len(queries), layer.keys.shape[1], run.context.pages.size, queries.device
     queries = torch.unflatten(queries.float() * layer.scale, 1, (heads, -1)).permute(
         1, 2, 0, 3
@@ -69,12 +69,12 @@ def _attend(run: Run, layer: Layer, queries: Tensor, position: int) -> Tensor:
     for shift, alike in groupby(_visits(run, position, position + count, layer.window), lambda visit: visit.slot.shift):
         turned, visits = _turn(queries, layer, shift).flatten(1, 2), list(alike)
         for some in (visits[at : at + most] for at in range(0, len(visits), most)):
-            keys, values = _unpack([visit.sheet for visit in some], layer.index)
+            keys, values = _unpack([visit.block for visit in some], layer.index)
             scores = turned @ keys.mT
             if layer.cap:
                 scores = layer.cap * torch.tanh(scores / layer.cap)
             bounds = np.array([(visit.slot.start, visit.slot.tokens, visit.first, visit.end) for visit in some])
-            start, tokens, first, end = upload(bounds.T, device)[..., None]  # each [sheet][1]
+            start, tokens, first, end = upload(bounds.T, device)[..., None]  # each [block][1]
             own = positions[:, None, None]
             ages = own - (start + places)
             seen = (ages >= 0) & (ages < layer.window) & (places < tokens) & (own >= first) & (own < end)
@@ -85,7 +85,7 @@ def _attend(run: Run, layer: Layer, queries: Tensor, position: int) -> Tensor:
     return _rotate(sums / totals).view(heads * group, count, dim).transpose(0, 1)
 
 
-def _visits(run: Run, first: int, end: int, window: int) -> Iterator[Visit]:
+def _visits(run: ReservedRun, first: int, end: int, window: int) -> Iterator[Visit]:
     """All that some of the tokens at these positions see."""
     held = run.context.held
     for index, slot in enumerate(held):
@@ -109,11 +109,11 @@ def _turn(queries: Tensor, layer: Layer, shift: int) -> Tensor:
     return torch.addcmul(queries * cosines, queries[..., upload(partners.astype(np.int64), queries.device)], sines)
 
 
-def _unpack(sheets: Sequence[DeviceSheet], layer: int) -> tuple[Tensor, Tensor]:
-    """One layer's keys and rotated values: [head][sheet * token][channel]."""
-    size, dim, heads = sheets[0].size, sheets[0].dim, sheets[0].widths.shape[1]
-    data = torch.cat([sheet.data[sheet.starts[layer * heads] : sheet.starts[(layer + 1) * heads]] for sheet in sheets])
-    widths = np.concatenate([sheet.widths[layer] for sheet in sheets])
+def _unpack(blocks: Sequence[DeviceBlock], layer: int) -> tuple[Tensor, Tensor]:
+    """One layer's keys and rotated values: [head][block * token][channel]."""
+    size, dim, heads = blocks[0].size, blocks[0].dim, blocks[0].widths.shape[1]
+    data = torch.cat([block.data[block.starts[layer * heads] : block.starts[(layer + 1) * heads]] for block in blocks])
+    widths = np.concatenate([block.widths[layer] for block in blocks])
     key_bytes, value_bytes = (side_bytes(widths[:, side], size, dim, keys=not side) for side in (0, 1))
     ends = np.cumsum(HEADER_BYTES + key_bytes + value_bytes)
 

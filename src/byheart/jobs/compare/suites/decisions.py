@@ -14,7 +14,7 @@ from byheart.engines.base import Logits, PagedEngine
 from byheart.errors import ModelError
 from byheart.jobs.compare import intervals
 from byheart.jobs.compare.forcing import Divergence, Reading, Tokens, Turn, log_softmax
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row
 from byheart.jobs.compare.subject import Subject, Suite
 from byheart.jobs.compare.suites.dilemmas import Dilemma, dilemmas
@@ -30,7 +30,7 @@ class Decisions(Suite):
     name = "decisions"
     lengths = (4096,)
 
-    def room(self, window: int) -> int:
+    def budget(self, window: int) -> int:
         return window // 4  # a template lays out tools at a length of its own
 
     def rows(self, subject: Subject) -> Iterator[Row]:
@@ -64,7 +64,7 @@ def score(subject: Subject, dilemma: Dilemma, samples: int) -> Iterator[Row]:
             chosen = np.argsort([log_softmax(row).max() for row in logits], kind="stable")[:samples]
             reference, copy_reference = logits[chosen], copied
             continue
-        measures = {"bits": Estimate(reading.bits()), **_choice_measures(reference, logits)}
+        measures = {"bits": Interval(reading.bits()), **_choice_measures(reference, logits)}
         if copied is not None and copy_reference is not None:
             kl = Divergence.of(copy_reference, copied, [token for _, value in turns for token in value]).kl
             starts = np.cumsum([0, *(len(value) for _, value in turns[:-1])])
@@ -72,13 +72,13 @@ def score(subject: Subject, dilemma: Dilemma, samples: int) -> Iterator[Row]:
         yield Row(subject.name, pages, length, measures, dilemma.task)
 
 
-def _choice_measures(reference: Logits, logits: Logits) -> dict[str, Estimate]:
+def _choice_measures(reference: Logits, logits: Logits) -> dict[str, Interval]:
     divergence = Divergence.of(reference, logits, reference.argmax(1).tolist())
     theirs, ours = (np.exp([log_softmax(row) for row in rows]) for rows in (reference, logits))
     opening = theirs.sum(0).argmax()  # such as the start of a tool call, or "Yes"
     return {
         "kl": intervals.positive_mean(divergence.kl),
-        "kl_worst": Estimate(float(divergence.kl.max())),
+        "kl_worst": Interval(float(divergence.kl.max())),
         "shift": intervals.mean(ours[:, opening] - theirs[:, opening]),
         "top1": intervals.share(divergence.same),
     }

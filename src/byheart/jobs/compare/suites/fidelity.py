@@ -7,7 +7,7 @@ from byheart.chat.prompt import MOST_CHARACTERS_A_TOKEN
 from byheart.engines.base import Engine, PagedEngine, SnapshotEngine
 from byheart.errors import InputError, ModelError
 from byheart.jobs.compare import forcing
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row
 from byheart.jobs.compare.subject import OWN_CACHE, Subject, Suite
 from byheart.jobs.compare.suites.chronicle import chronicle
@@ -24,7 +24,7 @@ class Fidelity(Suite):
     text: str = ""
     name = "fidelity"
 
-    def room(self, window: int) -> int:
+    def budget(self, window: int) -> int:
         return self.scored
 
     def plan(self, subject: Subject, asked: Sequence[int]) -> list[int]:
@@ -66,7 +66,7 @@ class Fidelity(Suite):
             assert isinstance(engine, PagedEngine)
             results = forcing.fidelity(engine, tokens, _formats(subject, engine, length), self.scored, progress)
             for pages, result in zip(subject.pages, results, strict=True):
-                measures = {"bits": Estimate(result.bits), "bits_with_recent": Estimate(result.bits_with_recent)}
+                measures = {"bits": Interval(result.bits), "bits_with_recent": Interval(result.bits_with_recent)}
                 measures |= result.divergence.estimates()
                 if pages == subject.pages[0]:
                     measures = {name: measures[name] for name in ("bits", "bits_with_recent", "perplexity")}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from byheart.errors import ByheartError, InputError, WindowError
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row, Said
 from byheart.jobs.compare.subject import Subject, Suite
 from byheart.protocol import Request
@@ -12,7 +12,7 @@ from byheart.runtime.runner import Runner
 
 
 @dataclass
-class Prompt(Suite):
+class PromptSuite(Suite):
     request: Request
     name = "prompt"
     referenced = False
@@ -46,4 +46,4 @@ class Prompt(Suite):
                 "decode_speed": answer.timings.tokens_per_second,
             }
             said = Said(self.request.messages[-1]["content"], answer.text)
-            yield Row(subject.name, pages, None, {name: Estimate(x) for name, x in values.items()}, answers=[said])
+            yield Row(subject.name, pages, None, {name: Interval(x) for name, x in values.items()}, answers=[said])

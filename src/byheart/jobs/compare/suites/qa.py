@@ -8,7 +8,7 @@ import numpy as np
 from byheart.chat.prompt import CUE
 from byheart.errors import InputError
 from byheart.jobs.compare import intervals
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row, Said
 from byheart.jobs.compare.subject import Subject, Suite, about
 from byheart.jobs.compare.suites import scoring
@@ -33,19 +33,19 @@ class Qa(Suite):
         """With no length asked for, each document is read whole and alone."""
         super().plan(subject, asked)
         size, longest = max((subject.count(question.text), question.source) for question in self.asked)
-        room = subject.window - size - self.max_tokens - TEMPLATE_TOKENS
-        if room < 1:
+        budget = subject.window - size - self.max_tokens - TEMPLATE_TOKENS
+        if budget < 1:
             raise InputError(
                 f"{longest}: The question and its answer fill the window of {subject.name}, which holds "
                 f"{subject.window:,} tokens. Shorten it, or lower --max-tokens."
             )
         for document, source in () if asked else {q.document: q.source for q in self.asked}.items():
-            if (tokens := subject.count(document)) > room:
+            if (tokens := subject.count(document)) > budget:
                 raise InputError(
                     f"{source}: The document has {tokens:,} tokens, and the window of {subject.name} has room for "
-                    f"{room:,}. Add --context {room} to cut out the middle of long documents."
+                    f"{budget:,}. Add --context {budget} to cut out the middle of long documents."
                 )
-        return sorted({min(length, room) for length in asked})
+        return sorted({min(length, budget) for length in asked})
 
     def rows(self, subject: Subject) -> Iterator[Row]:
         lengths: Sequence[int | None] = subject.lengths
@@ -63,7 +63,7 @@ class Qa(Suite):
                     )
                     subject.forget()
                 ours = [answer.text for answer in answers]
-                tokens = Estimate(float(np.mean([answer.usage.prompt_tokens for answer in answers])), n=len(ours))
+                tokens = Interval(float(np.mean([answer.usage.prompt_tokens for answer in answers])), n=len(ours))
                 said = [Said(q.text, a, scoring.contains(a, q.answers)) for q, a in zip(questions, ours, strict=True)]
                 measures = {"tokens_in": tokens, **_measures(questions, ours, reference)}
                 yield Row(subject.name, pages, length, measures, answers=said)
@@ -76,14 +76,14 @@ class Qa(Suite):
         for question in self.asked:
             asked.setdefault(question.document, []).append(question)
         groups = [[document] for document, joinable in documents.items() if not (joinable and length)]
-        room = 0
+        budget = 0
         for document, joinable in documents.items():
             if joinable and length:
-                if (size := subject.count(document + "\n\n")) > room:
+                if (size := subject.count(document + "\n\n")) > budget:
                     groups.append([])
-                    room = length
+                    budget = length
                 groups[-1].append(document)
-                room -= size
+                budget -= size
         texts = []
         for group in groups:
             if questions := [question for document in group for question in asked.get(document, [])]:
@@ -98,7 +98,7 @@ def _ends(text: str, size: int) -> str:
     return text[: size - size // 2] + text[len(text) - size // 2 :]
 
 
-def _measures(questions: list[Question], ours: list[str], reference: list[str]) -> dict[str, Estimate]:
+def _measures(questions: list[Question], ours: list[str], reference: list[str]) -> dict[str, Interval]:
     mine, theirs = ([(a, q.answers) for a, q in zip(each, questions, strict=False)] for each in (ours, reference))
     f1 = [scoring.f1(*pair) for pair in mine]
     measures = scoring.accuracy([scoring.contains(*p) for p in mine], [scoring.contains(*p) for p in theirs])

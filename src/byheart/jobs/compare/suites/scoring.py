@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from statistics import mean
 
 from byheart.jobs.compare import intervals
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.tables import MEASURES
 
 ANSWER_TOKENS = 40  # the longest answer that is scored, unless another length is asked for
@@ -47,6 +47,6 @@ def paired(ours: Sequence[bool], theirs: Sequence[bool]) -> str:
     return f"{mean(ours):.1%} against {mean(theirs):.1%} of {len(ours)}: {change} ({interval})"
 
 
-def accuracy(right: Sequence[bool], reference: Sequence[bool] | None) -> dict[str, Estimate]:
+def accuracy(right: Sequence[bool], reference: Sequence[bool] | None) -> dict[str, Interval]:
     paired = {"right_change": intervals.share_difference(right, reference)} if reference else {}
     return {"right": intervals.share(right), **paired}

@@ -11,7 +11,7 @@ from byheart.chat.prompt import MOST_CHARACTERS_A_TOKEN
 from byheart.engines.base import PagedEngine
 from byheart.errors import InputError
 from byheart.jobs.compare import intervals
-from byheart.jobs.compare.intervals import Estimate
+from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row
 from byheart.jobs.compare.subject import Subject, Suite, about
 from byheart.jobs.compare.suites.chronicle import filler
@@ -91,17 +91,17 @@ def _timed(subject: Subject, request: Request) -> Timed:
     return Timed(subject.follow(arriving(), quiet=not request.store), share(0), share(1))
 
 
-def _reading(run: Timed) -> dict[str, Estimate]:
+def _reading(run: Timed) -> dict[str, Interval]:
     usage = run.answer.usage
     values = {
         "read_speed": 1000 * (usage.prompt_tokens - usage.cached_tokens) / max(run.answer.timings.first_token_ms, 0.01),
         "read_attention": run.reading,
         "bytes": run.answer.trace.get("bytes_written"),
     }
-    return {name: Estimate(value) for name, value in values.items() if value}
+    return {name: Interval(value) for name, value in values.items() if value}
 
 
-def _answering(runs: list[Timed], reference: list[Timed]) -> dict[str, Estimate]:
+def _answering(runs: list[Timed], reference: list[Timed]) -> dict[str, Interval]:
     speeds, theirs = ([run.answer.timings.tokens_per_second for run in each] for each in (runs, reference))
     measures = {
         "first_token_ms": intervals.mean([run.answer.timings.first_token_ms for run in runs], least=0),

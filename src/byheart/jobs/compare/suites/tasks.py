@@ -73,8 +73,8 @@ class Tasks(Suite):
                 first = r"(?s)^((?!\d{5}).)*" + _number(key)  # or to list every passkey would be right
                 tasks.append(Task("passkeys", f"What is the passkey of the {animal}?", first, int(depth * DEPTHS)))
             tasks += [_sum(draw, place) for place in places] + [_instruction(draw, place) for place in places]
-            room = max(length - sum(subject.count(needle) for _, needle in needles), 0)
-            hay = subject.cut(filler(self.text, room * MOST_CHARACTERS_A_TOKEN, seed), room)
+            budget = max(length - sum(subject.count(needle) for _, needle in needles), 0)
+            hay = subject.cut(filler(self.text, budget * MOST_CHARACTERS_A_TOKEN, seed), budget)
             yield _hide(needles, hay), [task for task in tasks if task.kind in self.kinds]
 
 

@@ -48,7 +48,7 @@ class Layout:
 
 
 @torch.inference_mode()
-def survey(model: Any, window: int) -> Layout:
+def probe(model: Any, window: int) -> Layout:
     config = model.config.get_text_config(decoder=True)
     if strange := set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES:
         raise unserved(f"it has layers of the type {min(strange)}")

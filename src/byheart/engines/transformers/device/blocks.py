@@ -1,4 +1,4 @@
-"""Sheets in a device's memory, byte for byte as native/kv/page.h lays them out, and their way there and back."""
+"""Blocks in a device's memory, byte for byte as native/kv/page.h lays them out, and their way there and back."""
 
 import functools
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,15 +37,15 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class DeviceSheet:
+class DeviceBlock:
     data: Tensor  # bytes
     widths: NDArray[np.int64]  # [layer][head][keys, values]
     size: int
     dim: int
 
     @classmethod
-    def of(cls, sheet: KVBlock, dim: int, device: torch.device) -> Self:
-        return cls(upload(sheet.bytes(), device), sheet.widths().astype(np.int64), sheet.page_tokens, dim)
+    def of(cls, block: KVBlock, dim: int, device: torch.device) -> Self:
+        return cls(upload(block.bytes(), device), block.widths().astype(np.int64), block.page_tokens, dim)
 
     @classmethod
     def blank(cls, shape: Shape, size: int, device: torch.device) -> Self:
@@ -78,18 +78,18 @@ class DeviceSheet:
         return entries
 
     def numbers(self) -> tuple[Tensor, Tensor]:
-        """An exact sheet's keys and rotated values, as views: [layer][head][token][channel]."""
+        """An exact block's keys and rotated values, as views: [layer][head][token][channel]."""
         pages = self.data.view(torch.float16).view(*self.widths.shape[:2], -1)
         keys, values = pages[..., HEADER_BYTES // 2 :].chunk(2, -1)
         return keys.view(*keys.shape[:2], self.dim, self.size).mT, values.view(*keys.shape[:2], self.size, self.dim)
 
 
 class Sealing:
-    """Some layers of an exact sheet on their way through the CPU's encoder, so that there is only one encoder."""
+    """Some layers of an exact block on their way through the CPU's encoder, so that there is only one encoder."""
 
     def __init__(
         self,
-        exact: DeviceSheet,
+        exact: DeviceBlock,
         layers: slice,
         start: int,
         tokens: int,
@@ -122,8 +122,8 @@ class Sealing:
             self._encoded = _ENCODERS.submit(self._encode, exact, bool(self._finite))
         return self._encoded
 
-    def result(self) -> DeviceSheet:
-        return DeviceSheet.of(self.encoding().result(), self._shape[2], self._device)
+    def result(self) -> DeviceBlock:
+        return DeviceBlock.of(self.encoding().result(), self._shape[2], self._device)
 
     def _encode(self, exact: KVBlock, finite: bool) -> KVBlock:
         if not finite:  # it has no codes, and is never stored
