@@ -1,3 +1,4 @@
+from byheart.runtime.packing import remove_pack
 from tests import tiny
 from tests.reuse.rig import assert_alike, prose
 
@@ -32,5 +33,5 @@ def test_kept_tokens_serve_one_model_and_go_with_their_text(start, home, tmp_pat
     old = kept(home)
     rig.read("notes", prose(1, 400))
     assert len(kept(home)) == 1 and kept(home) != old
-    rig.library.remove("notes")
+    remove_pack(rig.store, rig.library, "notes")
     assert kept(home) == []
