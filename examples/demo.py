@@ -20,12 +20,12 @@ def byheart(*arguments: str) -> Any:
 
 
 def main() -> None:
-    print(f"$ byheart read {PACK} examples/handbook.md", flush=True)
-    pack = byheart("read", PACK, str(HANDBOOK))
+    print(f"$ byheart read {PACK} examples/handbook.md --whole", flush=True)
+    pack = byheart("read", PACK, str(HANDBOOK), "--whole")
     print(f"{pack['tokens']:,} tokens, kept as {pack['bytes'] / 1e6:.0f} MB of pages.\n")
 
-    print(f'$ byheart ask "{QUESTION}" -p {PACK}', flush=True)
-    answer = byheart("ask", QUESTION, "-p", PACK, "--max-tokens", "80", "--stop", "\n")
+    print(f'$ byheart ask "{QUESTION}" -p {PACK} --whole', flush=True)
+    answer = byheart("ask", QUESTION, "-p", PACK, "--whole", "--max-tokens", "80", "--stop", "\n")
     print(answer["text"])
     for source in answer["sources"][:1]:
         print(f"Source: {source['file']}, lines {source['first_line']} to {source['last_line']}")
