@@ -126,10 +126,10 @@ class Rig:
         messages.append({"role": "assistant", "content": prose(len(messages), 20)})
         return result
 
-    def read(self, name, text, adapter=None, report=None, library=None):
+    def read(self, name, text, adapter=None, report=None, library=None, whole=False):
         self.computed, update = 0, Update(named=[Document.from_text("manual.md", text)])
         change = PackChange.of(self.store, library or self.library, name, update, report=report)
-        return make_pack(self.runner, change, adapter)
+        return make_pack(self.runner, change, adapter, whole=whole)
 
     def warm(self, name, **options):
         self.computed = 0

@@ -153,7 +153,7 @@ def test_an_update_past_the_quota_still_saves_its_text(start):
     rig = start(quota=int(1.5 * start(empty=True).read("size", TEXT).bytes))
     rig.read("pack", TEXT)
     with pytest.raises(StoreError, match="quota"):
-        rig.read("pack", prose(1, 1500))
+        rig.read("pack", prose(1, 1500), whole=True)
     assert rig.library.open("pack").text().strip() == prose(1, 1500) and not rig.on_disk(TEXT[:30])
 
 

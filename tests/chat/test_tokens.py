@@ -1,4 +1,4 @@
-from byheart.runtime.packing import remove_pack
+from byheart.app.packs.manager import remove_pack
 from tests import tiny
 from tests.rig import assert_alike, prose
 

@@ -152,3 +152,13 @@ def test_no_command_overwrites_a_file_unasked(run, docs, command, file):
     status, _, err = run(*command.split())
     assert status == 1 and "--force" in err and Path(file).read_text() == "Mine"
     assert run(*command.split(), "--force").status == 0 and Path(file).read_bytes() != b"Mine"
+
+
+def test_whole_reaches_every_command(run, tmp_path, words_only):
+    (tmp_path / "long.md").write_text(manual(range(8)))
+    assert not run("read", "long", "long.md", "--json").json["whole"]
+    assert run("packs", "warm", "long", "--whole", "--json").json[0]["whole"]
+    assert run("read", "long", "--whole", "--json").json["read_tokens"] == 0
+    for command, stdin in ((["ask", "Why?"], b""), (["chat"], b"Why?\n")):
+        answer = run(*command, "-p", "long", "--whole", "--max-tokens", 1, "--json", stdin=stdin).json
+        assert answer["trace"]["packs"] == [{"name": "long", "attached": "whole"}]

@@ -14,11 +14,11 @@ def gpu(monkeypatch):
     """Records the layers asked for, and has room for 4."""
     asked, weights = [], llamacpp.Weights
 
-    def load(path, digest, gpu_layers):
+    def load(path, digest, gpu_layers, **options):
         asked.append(gpu_layers)
         if gpu_layers > 4:
             raise ModelError("out of memory")
-        return weights(path, digest, 0)
+        return weights(path, digest, 0, **options)
 
     monkeypatch.setattr(llamacpp, "has_gpu", lambda: True)
     monkeypatch.setattr(llamacpp, "Weights", load)

@@ -14,7 +14,7 @@ TEXT = prose(0, 1500)
 
 
 def ask(rig, _):
-    result = rig.ask("Why?", packs=["pack"])
+    result = rig.ask("Why?", packs=["pack"], whole=True)
     print(json.dumps([result.computed, result.logits.tolist()]))
 
 
@@ -28,7 +28,7 @@ def interrupted(rig, number):
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     rig.before_run = interrupt
-    rig.read("pack", TEXT)
+    rig.read("pack", TEXT, whole=True)
 
 
 def busy(rig, number):
@@ -37,8 +37,10 @@ def busy(rig, number):
     rig.warm("large")
     texts = []
     for turn in range(8):
-        rig.read("pack", TEXT)
-        texts.append([rig.ask("Why?", packs=["pack"]).answer.text, rig.ask(topic(7), packs=["large"]).answer.text])
+        rig.read("pack", TEXT, whole=True)
+        texts.append(
+            [rig.ask("Why?", packs=["pack"], whole=True).answer.text, rig.ask(topic(7), packs=["large"]).answer.text]
+        )
         rig.store.prune(300_000 * (turn + number), one_offs=True)
     print(json.dumps(texts))
 

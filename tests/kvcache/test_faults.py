@@ -30,7 +30,7 @@ def output(child):
 
 def test_a_new_process_gives_the_very_same_logits(rig):
     fresh = rig.ask("Why?", file=TEXT)
-    assert rig.read("pack", TEXT).read_tokens == 0
+    assert rig.read("pack", TEXT, whole=True).read_tokens == 0
     computed, logits = output(spawn("ask", rig.home, rig.model))
     assert computed < PAGE and logits == fresh.logits.tolist()
 
@@ -52,14 +52,14 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_segment_is_noticed_and_only_its_text_is_read_again(start, damage):
     rig = start()
-    rig.read("pack", TEXT)
-    expected = start().ask("Why?", packs=["pack"])
+    rig.read("pack", TEXT, whole=True)
+    expected = start().ask("Why?", packs=["pack"], whole=True)
     DAMAGE[damage](*[path for path in rig.files() if rig.store.open(path.stem).tokens == 256][:2])
-    result = rig.ask("Why?", packs=["pack"])
+    result = rig.ask("Why?", packs=["pack"], whole=True)
     assert "could not be used" in result.notes
     assert result.computed == expected.computed + 256
     assert_alike(result, expected)
-    assert start().ask("Why?", packs=["pack"]).computed == expected.computed
+    assert start().ask("Why?", packs=["pack"], whole=True).computed == expected.computed
     assert rig.store.verify()[1] == {}
 
 
@@ -67,8 +67,8 @@ def test_a_damaged_segment_is_noticed_and_only_its_text_is_read_again(start, dam
 @pytest.mark.parametrize("damage", ["deleted", "noise", "tables"])
 def test_pages_are_rebuilt_after_the_catalogue_is_lost(start, damage, first):
     rig = start()
-    rig.read("pack", TEXT)
-    expected, files = rig.ask("Why?", packs=["pack"]), rig.files()
+    rig.read("pack", TEXT, whole=True)
+    expected, files = rig.ask("Why?", packs=["pack"], whole=True), rig.files()
     rig.close()
     path = rig.home / "catalogue.sqlite"
     data = path.read_bytes()
@@ -77,9 +77,9 @@ def test_pages_are_rebuilt_after_the_catalogue_is_lost(start, damage, first):
         path.write_bytes(data[: 4096 * (damage == "tables")].ljust(len(data), b"x"))
     rig = start()
     if first == "read":
-        rig.read("pack", TEXT)
-    assert_alike(rig.ask("Why?", packs=["pack"]), expected)
-    assert start().ask("Why?", packs=["pack"]).computed < PAGE
+        rig.read("pack", TEXT, whole=True)
+    assert_alike(rig.ask("Why?", packs=["pack"], whole=True), expected)
+    assert start().ask("Why?", packs=["pack"], whole=True).computed < PAGE
     assert rig.files() == files
 
 
@@ -98,21 +98,21 @@ def disk_filling(rig):
 def test_a_full_disk_fails_a_read_but_no_answer_and_loses_nothing(start):
     rig, expected = start(), start(empty=True).ask("Why?", file=TEXT)
     with disk_filling(rig), pytest.raises(StoreError, match="Free some space"):
-        rig.read("pack", TEXT)
+        rig.read("pack", TEXT, whole=True)
     with disk_filling(rig):
-        result = rig.ask("Why?", packs=["pack"])
+        result = rig.ask("Why?", packs=["pack"], whole=True)
     assert result.cached_tokens > 512 and "Free some space" in result.notes
     assert_alike(result, expected)
     assert rig.store.verify() == (len(rig.files()), {})
-    assert rig.read("pack", TEXT).cached_tokens >= 1024
-    assert_alike(rig.ask("Why?", packs=["pack"]), expected)
+    assert rig.read("pack", TEXT, whole=True).cached_tokens >= 1024
+    assert_alike(rig.ask("Why?", packs=["pack"], whole=True), expected)
 
 
 @pytest.mark.parametrize("command", ["packs remove pack", "store prune"])
 def test_a_full_disk_does_not_stop_removing_or_pruning(start, command):
     """The command can make no file grow, so it cannot even open the catalogue as it usually does."""
     rig = start()
-    rig.read("pack", TEXT)
+    rig.read("pack", TEXT, whole=True)
     rig.read("other", prose(1, 300))
     rig.ask(prose(2, 300))
     rig.close()
@@ -135,8 +135,8 @@ def test_an_interrupted_read_goes_on_from_its_last_finished_part(start, number):
     child.communicate(timeout=240)
     assert child.returncode == -number
     assert rig.library.names() == ["pack"] and rig.store.verify()[1] == {}
-    assert rig.read("pack", TEXT).cached_tokens >= 512
-    assert_alike(rig.ask("Why?", packs=["pack"]), start(empty=True).ask("Why?", file=TEXT))
+    assert rig.read("pack", TEXT, whole=True).cached_tokens >= 512
+    assert_alike(rig.ask("Why?", packs=["pack"], whole=True), start(empty=True).ask("Why?", file=TEXT))
 
 
 def test_two_processes_read_ask_and_prune_at_once_with_few_descriptors(rig):
@@ -144,5 +144,5 @@ def test_two_processes_read_ask_and_prune_at_once_with_few_descriptors(rig):
     answers = [texts for child in children for texts in output(child)]
     rig.store.prune(0, one_offs=True)
     assert rig.files() == []
-    expected = [rig.ask("Why?", packs=["pack"]).answer.text, rig.ask(topic(7), packs=["large"]).answer.text]
+    expected = [rig.ask("Why?", packs=["pack"], whole=True).answer.text, rig.ask(topic(7), packs=["large"]).answer.text]
     assert answers == [expected] * 16

@@ -105,6 +105,6 @@ def test_a_long_read_is_saved_on_the_way(restart, monkeypatch):
     rig.before_run = lambda _: (
         rig.computed > 600 and not seen and seen.append(other.ask("?", file=prose(1, 1500), store=False))
     )
-    rig.read("pack", prose(1, 1500))
+    rig.read("pack", prose(1, 1500), whole=True)
     assert seen[0].cached_tokens > 400
     assert len(rig.files()) <= (1 if rig.runner.engine.trimmable else 3)

@@ -47,7 +47,7 @@ def test_only_what_changes_stored_pages_makes_a_pack_be_read_again(start):
     assert start().read("notes", text).cached_tokens == 0
     reused = {
         pages: start(pages=pages).read("notes", text).cached_tokens > 0
-        for pages in ("k5v4", "default,recent=256,shortlist", "k5v3", "default,size=32", "default,first=128")
+        for pages in ("default", "default,recent=256,shortlist", "k5v4", "default,size=32", "default,first=128")
     }
     assert list(reused.values()) == [True, True, False, False, False]
 

@@ -1,3 +1,4 @@
+from tests.rig import manual, topic
 from tests.server.serving import bearer, cached, events, prose
 
 
@@ -80,3 +81,10 @@ def test_a_key_s_files_are_its_own_and_have_a_share_of_the_quota(serve, model, t
     assert str(tmp_path) not in server.http.get("/v1/packs/shared", headers=bearer("first")).text
     assert call("DELETE", "first", pack="big", file="a.md").json()["dropped"] == ["a.md"]
     assert server.upload("more", {"a.md": bulk}, key="first").status_code == 200
+
+
+def test_whole_reads_and_attaches_all_of_a_long_pack(server):
+    made = server.upload("long", {"a.md": manual(range(8))}, whole="true").json()
+    assert made["whole"] and cached(server.chat(packs=["long"], whole=True)) >= made["tokens"]
+    assert server.chat(topic(2), packs=["long"]).json()["usage"]["prompt_tokens"] < made["tokens"] / 2
+    assert server.http.delete("/v1/packs/long").status_code == 200

@@ -13,6 +13,7 @@ Shape = tuple[int, int, int]  # layers, KV heads, head size
 PAGE_TOKENS = 64  # unless the setting says otherwise
 SIZES = (32, 64, 128)
 MOST_EXACT_TOKENS = 2**20
+LANDMARK_BITS = 8  # as in native/kv/context.cpp
 SHORTLIST_SHARE = 2e-4
 _OPTIONS = "size=32|64|128, first=TOKENS, recent=TOKENS or shortlist[=SHARE]"
 
@@ -65,9 +66,11 @@ class PageFormat:
             policy.select(self.selector.biases, self.selector.weights[..., 2:].copy())
         return policy
 
-    def sheet_bytes(self, shape: Shape) -> int:
-        """With a selector, about as many as a sheet takes on average."""
+    def sheet_bytes(self, shape: Shape, *, short: bool = False) -> int:
+        """With a selector, about as many as a sheet takes on average, or else one that was closed `short`."""
         layers, heads, dim = shape
+        if short and self.selector:
+            return layers * heads * page_bytes(LANDMARK_BITS, LANDMARK_BITS, self.size, dim)
         more = 2 * self.selector.mean_width - self.key_bits - self.value_bits if self.selector else 0
         each = page_bytes(self.key_bits, self.value_bits, self.size, dim) + more * self.size * dim / 8
         return round(layers * heads * each)

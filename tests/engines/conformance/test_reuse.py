@@ -33,12 +33,14 @@ def test_a_chat_goes_on_after_a_restart(load):
         assert model.ask(messages, **SHORT).usage.cached_tokens >= first.usage.prompt_tokens - PAGE
 
 
-def test_a_prompt_that_branches_earlier_reuses_the_start_and_nothing_else(load, row, tmp_path):
+def test_a_prompt_that_branches_earlier_reuses_the_start_and_nothing_else(load, row, tmp_path, shared_models):
     system = prose(1, 350)
     with load() as model:
         model.ask(prose(2, 300), system=system, **SHORT)
     with load() as model:
         branch = model.ask(prose(3, 100), system=system, **SHORT)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "empty" / "models").symlink_to(shared_models)  # which has the widths that a probe chose
     with load(store=False, home=tmp_path / "empty") as model:
         assert branch.text == model.ask(prose(3, 100), system=system, **SHORT).text
     assert 4 * PAGE * row.branches <= branch.usage.cached_tokens <= branch.usage.prompt_tokens - 90

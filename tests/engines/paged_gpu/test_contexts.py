@@ -27,7 +27,7 @@ def run(engine, context, tokens, **options):
 
 
 def test_only_new_tokens_are_moved(start, moved):
-    start().read("notes", prose(1, 1200))
+    start().read("notes", prose(1, 1000))
     rig = start(hook=False)
     moved.clear()
     first = rig.ask("One?", packs=["notes"])

@@ -180,13 +180,13 @@ def test_pages_that_cannot_move_are_read_here_when_whole_and_else_refused(driver
 
 def test_recurrent_states_count_against_the_quota(start, tiny_of):
     rig = start(tiny_of("qwen35"))
-    size = rig.read("note", manual(range(7))).bytes
+    size = rig.read("note", manual(range(7)), whole=True).bytes
     rig.store.prune(0, one_offs=True)
     rig.store.quota = size - 1
     with pytest.raises(StoreError, match="The pages need"):
-        rig.warm("note")
+        rig.warm("note", whole=True)
     rig.store.quota = round(size * 1.2)
-    assert rig.warm("note").bytes == size
+    assert rig.warm("note", whole=True).bytes == size
 
 
 def test_replies_and_terms_hold_none_of_the_text(driver):

@@ -23,11 +23,15 @@ def reserve_room(runner: Runner, parts: Sequence[Part], adapter: Adapter | None)
     if not (missing := runner.unread(parts, adapter)):
         return 0, 0
     pages = runner.pages
-    sheet = pages.sheet_bytes(engine.shape) + INDEX_BYTES
+
+    def stored_bytes(tokens: int) -> int:
+        full, short = (pages.sheet_bytes(engine.shape, short=short) + INDEX_BYTES for short in (False, True))
+        return tokens // pages.size * full + (short if tokens % pages.size else 0)
+
     exact = PageFormat(16, 16, pages.size).sheet_bytes(engine.shape)
     state = _state_bytes(runner, engine) if engine.recurrent else 0
-    everything = exact + sum(sheet * -(-len(p.tokens) // pages.size) + state * _states(runner, p) for p in parts)
-    size = sheet * len(missing)
+    everything = exact + sum(stored_bytes(len(p.tokens)) + state * _states(runner, p) for p in parts)
+    size = sum(stored_bytes(len(link.tokens)) for link in missing)
     if state:
         size += state * sum(_states(runner, part) for part in parts if runner.unread([part], adapter))
     taken = store.held_by_others(next((part.block.namespace for part in parts if part.block), ""))
