@@ -126,10 +126,10 @@ class Rig:
         messages.append({"role": "assistant", "content": prose(len(messages), 20)})
         return result
 
-    def read(self, name, text, adapter=None, report=None, pack_store=None):
+    def read(self, name, text, adapter=None, report=None, pack_store=None, whole=False):
         self.computed, update = 0, Update(named=[Document.from_text("manual.md", text)])
         change = PackChange.of(self.store, pack_store or self.pack_store, name, update, report=report)
-        return make_pack(self.runner, change, adapter)
+        return make_pack(self.runner, change, adapter, whole=whole)
 
     def warm(self, name, **options):
         self.computed = 0

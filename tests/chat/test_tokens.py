@@ -1,3 +1,4 @@
+from byheart.app.packs.manager import remove_pack
 from tests import tiny
 from tests.rig import assert_alike, prose
 
@@ -32,5 +33,5 @@ def test_kept_tokens_serve_one_model_and_go_with_their_text(start, home, tmp_pat
     old = kept(home)
     rig.read("notes", prose(1, 400))
     assert len(kept(home)) == 1 and kept(home) != old
-    rig.pack_store.remove("notes")
+    remove_pack(rig.store, rig.pack_store, "notes")
     assert kept(home) == []

@@ -23,11 +23,15 @@ def reserve_space(runner: Runner, parts: Sequence[Part], adapter: Adapter | None
     if not (missing := runner.unread(parts, adapter)):
         return 0, 0
     pages = runner.pages
-    block = pages.block_bytes(engine.shape) + INDEX_BYTES
+
+    def stored_bytes(tokens: int) -> int:
+        full, short = (pages.block_bytes(engine.shape, short=short) + INDEX_BYTES for short in (False, True))
+        return tokens // pages.size * full + (short if tokens % pages.size else 0)
+
     exact = PageFormat(16, 16, pages.size).block_bytes(engine.shape)
     state = _state_bytes(runner, engine) if engine.recurrent else 0
-    everything = exact + sum(block * -(-len(p.tokens) // pages.size) + state * _states(runner, p) for p in parts)
-    size = block * len(missing)
+    everything = exact + sum(stored_bytes(len(p.tokens)) + state * _states(runner, p) for p in parts)
+    size = sum(stored_bytes(len(block_hash.tokens)) for block_hash in missing)
     if state:
         size += state * sum(_states(runner, part) for part in parts if runner.unread([part], adapter))
     taken = store.held_by_others(next((part.chunk.namespace for part in parts if part.chunk), ""))
