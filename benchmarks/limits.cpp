@@ -20,9 +20,9 @@ double rate(int threads, double units, Work work) {
   double best = 0;
   for (int attempt = 0; attempt < 7; attempt++) {
     auto started = std::chrono::steady_clock::now();
-    std::vector<std::thread> team;
-    for (int thread = 0; thread < threads; thread++) team.emplace_back(work, thread);
-    for (std::thread& member : team) member.join();
+    std::vector<std::thread> workers;
+    for (int thread = 0; thread < threads; thread++) workers.emplace_back(work, thread);
+    for (std::thread& worker : workers) worker.join();
     best = std::max(best, threads * units / std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count());
   }
   return best;

@@ -15,13 +15,13 @@ namespace {
 }  // namespace
 
 #if defined(BYHEART_AVX512)
-const Kernels avx512_kernels = {"avx512", append, seal, measure, decode, attend, read, rotate, find_avx512_matmul};
+const Kernels avx512_kernels = {"avx512", append, seal, measure, dequantize, decode, prefill, rotate, find_avx512_matmul};
 #elif defined(BYHEART_AVX2)
-const Kernels avx2_kernels = {"avx2", append, seal, measure, decode, attend, read, rotate, find_avx2_matmul};
+const Kernels avx2_kernels = {"avx2", append, seal, measure, dequantize, decode, prefill, rotate, find_avx2_matmul};
 #elif defined(BYHEART_NEON)
-const Kernels neon_kernels = {"neon", append, seal, measure, decode, attend, read, rotate, nullptr};
+const Kernels neon_kernels = {"neon", append, seal, measure, dequantize, decode, prefill, rotate, nullptr};
 #else
-const Kernels portable_kernels = {"portable", append, seal, measure, decode, attend, read, rotate, nullptr};
+const Kernels portable_kernels = {"portable", append, seal, measure, dequantize, decode, prefill, rotate, nullptr};
 #endif
 
 }  // namespace byheart

@@ -8,23 +8,23 @@ namespace byheart {
 
 constexpr int TILE_ROWS = 32;
 
-// Query heads that pass over the same pages together, each with its running softmax.
-// The arrays are laid out for `attend`. For `read`, each has the row as its last index: [dim][row], or just [row].
+// Query heads that pass over the same pages together, each with its online softmax.
+// The arrays are laid out for `decode`. For `prefill`, each has the row as its last index: [dim][row], or just [row].
 struct alignas(64) Tile {
-  float queries[TILE_ROWS * MAX_DIM];  // [row][dim], scaled so that scores are powers of two
-  float outputs[TILE_ROWS * MAX_DIM];  // [row][dim], to be lowered by `lifts` and divided by `totals`
-  float totals[TILE_ROWS][16];         // the weights' sum, spread over a vector's lanes
-  float lifts[TILE_ROWS][16];          // what unsigned value codes added to every channel, likewise
-  float peaks[TILE_ROWS];              // the largest score so far
-  float floors[TILE_ROWS];             // with `shortlist`, a page is skipped if no score reaches its row's floor
-  int hidden[TILE_ROWS];               // each row sees the next page's tokens from `hidden` up to `visible`
+  float queries[TILE_ROWS * MAX_DIM];    // [row][dim], scaled so that scores are powers of two
+  float outputs[TILE_ROWS * MAX_DIM];    // [row][dim], to be lowered by `zero_point_sums` and divided by `row_sums`
+  float row_sums[TILE_ROWS][16];         // the softmax weights' sum, spread over a vector's lanes
+  float zero_point_sums[TILE_ROWS][16];  // what unsigned value codes added to every channel, likewise
+  float row_max[TILE_ROWS];              // the largest score so far
+  float thresholds[TILE_ROWS];           // with `shortlist`, a page is skipped if no score reaches its row's
+  int hidden[TILE_ROWS];                 // each row sees the next page's tokens from `hidden` up to `visible`
   int visible[TILE_ROWS];
   float cap;  // what soft-capping keeps scores within, or 0
   bool shortlist;
 };
 
 // Bytes that will be wanted next.
-struct Upcoming {
+struct PrefetchRange {
   const uint8_t* at;
   size_t size;
 };
@@ -44,15 +44,15 @@ struct Kernels {
   // The spreads of the keys and of the values in the first `tokens` of an exact page.
   void (*measure)(const uint8_t* exact, int dim, int tokens, Spread* spreads);
   // The numbers that a page stands for, both [token][channel], with the values turned back.
-  void (*decode)(const uint8_t* page, int dim, float* keys, float* values);
-  // Takes rows [first, end) of a tile over a page, and meanwhile fetches `next`. False if all of them skipped it.
-  bool (*attend)(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcoming next);
+  void (*dequantize)(const uint8_t* page, int dim, float* keys, float* values);
+  // Attends rows [first, end) of a tile to a page, and meanwhile prefetches `next`. False if all of them skipped it.
+  bool (*decode)(Tile& tile, int first, int end, int dim, const uint8_t* page, PrefetchRange next);
   // The same for all `rows` of a tile, of which some may see nothing. It is faster for many, and has no shortlist.
-  void (*read)(Tile& tile, int rows, int dim, const uint8_t* page, Upcoming next);
+  void (*prefill)(Tile& tile, int rows, int dim, const uint8_t* page, PrefetchRange next);
   // The Hadamard rotation of values, which is its own inverse.
   void (*rotate)(float* x, int dim);
 
-  FindMatmul find_matmul;  // null where all matrix products are left to ggml
+  FindMatmul find_matmul;  // null where all matmuls are left to ggml
 };
 
 extern const Kernels avx512_kernels, avx2_kernels, neon_kernels, portable_kernels;

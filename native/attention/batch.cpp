@@ -11,9 +11,9 @@ namespace byheart {
 namespace {
 
 constexpr float LOG2_E = 1.44269504f;
-constexpr int JOBS_A_THREAD = 8;    // enough for the threads to finish together
-constexpr int FEWEST_SLOTS = 4;     // a smaller part costs more to merge than it saves
-constexpr int MANY_ROWS = 8;
+constexpr int JOBS_PER_THREAD = 8;     // enough for the threads to finish together
+constexpr int MIN_SLOTS_PER_PART = 4;  // a smaller part costs more to merge than it saves
+constexpr int MIN_PREFILL_ROWS = 8;
 
 }  // namespace
 
@@ -31,8 +31,8 @@ void Batch::begin(const std::vector<Run>& runs, int group, int threads) {
   int row = 0;
   for (const Run& run : runs) {
     Context& context = *run.context;
-    bool many = !run.decoding || (run.tokens * group >= MANY_ROWS && !context.policy.shortlist);
-    runs_.push_back({run, row, context.length, context.extend(run.tokens), many});
+    bool use_prefill = !run.decoding || (run.tokens * group >= MIN_PREFILL_ROWS && !context.policy.shortlist);
+    runs_.push_back({run, row, context.length, context.extend(run.tokens), use_prefill});
     if (context.listening) context.queries.resize(size_t(shape_.pages()) * group * run.tokens * shape_.dim);
     row += run.tokens;
     plan(int(runs_.size()) - 1, threads);
@@ -46,16 +46,16 @@ void Batch::begin(const std::vector<Run>& runs, int group, int threads) {
   partials_.reserve(sizeof(float) * partial_count_ * (shape_.dim + 2));
 }
 
-// A run's plan depends on that run alone, so its result does not change with its company.
+// A run's plan depends on that run alone, so its result does not change with the rest of the batch.
 void Batch::plan(int index, int threads) {
-  const Placed& run = runs_[index];
+  const PlacedRun& run = runs_[index];
   int rows = run.tokens * group_, tiles = (rows + TILE_ROWS - 1) / TILE_ROWS * shape_.heads;
-  int wanted = threads == 1 ? 1 : (JOBS_A_THREAD * threads + tiles - 1) / tiles;
+  int wanted = threads == 1 ? 1 : (JOBS_PER_THREAD * threads + tiles - 1) / tiles;
   for (int head = 0; head < shape_.heads; head++) {
     for (int first = (rows - 1) / TILE_ROWS * TILE_ROWS; first >= 0; first -= TILE_ROWS) {  // the longest first
       int count = std::min(TILE_ROWS, rows - first);
       int slots = (run.places.first + (first + count - 1) / group_) / run.context->page_tokens() + 1;
-      int parts = std::clamp(slots / FEWEST_SLOTS, 1, wanted);
+      int parts = std::clamp(slots / MIN_SLOTS_PER_PART, 1, wanted);
       for (int part = 0; part < parts; part++) {
         jobs_.push_back({index, head, first, count, slots * part / parts, slots * (part + 1) / parts, part, parts,
                          partial_count_});
@@ -68,30 +68,30 @@ void Batch::plan(int index, int threads) {
 void Batch::attend(const Layer& layer, int thread, int threads) {
   auto started = std::chrono::steady_clock::now();
   append(layer, thread, threads);
-  team_.meet(threads);
+  barrier_.wait(threads);
   Tile& tile = reinterpret_cast<Tile*>(tiles_.data())[thread];
   tile.cap = layer.cap * LOG2_E;
-  for (size_t next; (next = team_.next_job()) < jobs_.size();) {
+  for (size_t next; (next = barrier_.next_job()) < jobs_.size();) {
     const Job& job = jobs_[next];
-    set_floors(layer, job, tile);
+    set_thresholds(layer, job, tile);
     start(job, tile);
-    sweep(layer, job, job.first_slot, job.end_slot, tile);
+    attend_slots(layer, job, job.first_slot, job.end_slot, tile);
     finish(layer, job, tile);
   }
   if (thread == 0) seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
 }
 
 void Batch::end() {
-  for (const Placed& run : runs_) run.context->settle(run.places, run.decoding);
+  for (const PlacedRun& run : runs_) run.context->settle(run.places, run.decoding);
   runs_.clear(), jobs_.clear();
 }
 
 // Writes the new keys and values into the live tail, and seals the pages that they fill.
 void Batch::append(const Layer& layer, int thread, int threads) {
   int turn = 0;
-  for (const Placed& run : runs_) {
+  for (const PlacedRun& run : runs_) {
     Context& context = *run.context;
-    if (context.listening && thread == 0) listen(layer, run);
+    if (context.listening && thread == 0) record_queries(layer, run);
     for (int slot = run.places.first / context.page_tokens(); slot < int(context.slots.size()); slot++) {
       for (int head = 0; head < shape_.heads; head++) {
         if (turn++ % threads != thread) continue;
@@ -101,7 +101,7 @@ void Batch::append(const Layer& layer, int thread, int threads) {
   }
 }
 
-void Batch::listen(const Layer& layer, const Placed& run) const {
+void Batch::record_queries(const Layer& layer, const PlacedRun& run) const {
   int heads = shape_.heads * group_;
   run.context->variants.resize(shape_.layers);
   run.context->variants[layer.index] = {layer.cap, layer.window};
@@ -114,13 +114,13 @@ void Batch::listen(const Layer& layer, const Placed& run) const {
 
 // Where a row's channel lies in a tile's queries and outputs.
 int Batch::index(const Job& job, int row, int channel) const {
-  return runs_[job.run].many ? channel * TILE_ROWS + row : row * shape_.dim + channel;
+  return runs_[job.run].use_prefill ? channel * TILE_ROWS + row : row * shape_.dim + channel;
 }
 
 // RoPE is relative, so turning the queries back by `shift` is the same as moving the keys on by it.
 void Batch::load_queries(const Layer& layer, const Job& job, int shift, Tile& tile) const {
   int dim = shape_.dim, row_step = index(job, 1, 0), step = index(job, 0, 1);
-  if (runs_[job.run].many && job.rows < TILE_ROWS) std::fill_n(tile.queries, TILE_ROWS * dim, 0.0f);
+  if (runs_[job.run].use_prefill && job.rows < TILE_ROWS) std::fill_n(tile.queries, TILE_ROWS * dim, 0.0f);
   for (int r = 0; r < job.rows; r++) {
     int row = job.first_row + r;
     const float* query = layer.queries.at(runs_[job.run].first_row + row / group_, job.head * group_ + row % group_);
@@ -140,32 +140,34 @@ void Batch::load_queries(const Layer& layer, const Job& job, int shift, Tile& ti
 }
 
 void Batch::start(const Job& job, Tile& tile) const {
-  int rows = runs_[job.run].many ? TILE_ROWS : job.rows;
+  int rows = runs_[job.run].use_prefill ? TILE_ROWS : job.rows;
   memset(tile.outputs, 0, sizeof(float) * rows * shape_.dim);
-  memset(tile.totals, 0, sizeof tile.totals[0] * rows);
-  memset(tile.lifts, 0, sizeof tile.lifts[0] * rows);
-  std::fill_n(tile.peaks, rows, -1e29f);
+  memset(tile.row_sums, 0, sizeof tile.row_sums[0] * rows);
+  memset(tile.zero_point_sums, 0, sizeof tile.zero_point_sums[0] * rows);
+  std::fill_n(tile.row_max, rows, -1e29f);
   std::fill_n(tile.hidden, rows, 0);
 }
 
-// The first and the recent sheets usually hold most of the weight, and never more than all of it.
-void Batch::set_floors(const Layer& layer, const Job& job, Tile& tile) const {
-  const Placed& run = runs_[job.run];
+// Sets the scores below which a page is skipped, from the first and the recent blocks alone. Those usually hold
+// most of the weight, and never more than all of it.
+void Batch::set_thresholds(const Layer& layer, const Job& job, Tile& tile) const {
+  const PlacedRun& run = runs_[job.run];
   const Policy& policy = run.context->policy;
   int slots = int(run.context->slots.size()), recent = run.places.first / policy.format.tokens - policy.recent;
   tile.shortlist = false;
   if (!run.decoding || !policy.shortlist || recent <= policy.first) return;
   start(job, tile);
-  sweep(layer, job, 0, policy.first, tile);
-  sweep(layer, job, recent, slots, tile);
+  attend_slots(layer, job, 0, policy.first, tile);
+  attend_slots(layer, job, recent, slots, tile);
   for (int r = 0; r < job.rows; r++) {
-    tile.floors[r] = tile.peaks[r] + std::log2(policy.shortlist * std::accumulate(tile.totals[r], tile.totals[r] + 16, 0.0f));
+    float row_sum = std::accumulate(tile.row_sums[r], tile.row_sums[r] + 16, 0.0f);
+    tile.thresholds[r] = tile.row_max[r] + std::log2(policy.shortlist * row_sum);
   }
   tile.shortlist = true;
 }
 
-void Batch::sweep(const Layer& layer, const Job& job, int first_slot, int end_slot, Tile& tile) const {
-  const Placed& run = runs_[job.run];
+void Batch::attend_slots(const Layer& layer, const Job& job, int first_slot, int end_slot, Tile& tile) const {
+  const PlacedRun& run = runs_[job.run];
   const Policy& policy = run.context->policy;
   const std::vector<Slot>& slots = run.context->slots;
   int size = policy.format.tokens, recent = run.decoding ? policy.recent : 0;
@@ -183,45 +185,45 @@ void Batch::sweep(const Layer& layer, const Job& job, int first_slot, int end_sl
   for (int s = first_slot; s < end_slot; s++) {
     const Slot& slot = slots[s];
     if (s == first_slot || slot.shift != slots[s - 1].shift) load_queries(layer, job, slot.shift, tile);
-    // Rows before `near` come before this sheet. Those before `far` see it exact, and the rest sealed.
+    // Rows before `near` come before this block. Those before `far` see it exact, and the rest sealed.
     int near = 0;
     while (near < job.rows && own[near] < s) near++;
     int far = near;
     while (slot.exact && far < job.rows && own[far] <= s + recent) far++;
-    Upcoming next{};
+    PrefetchRange next{};
     if (s + 1 < end_slot) {
-      const KVBlock& sheet = *(slots[s + 1].sealed ? slots[s + 1].sealed : slots[s + 1].exact);
+      const KVBlock& block = *(slots[s + 1].sealed ? slots[s + 1].sealed : slots[s + 1].exact);
       // After a page that was skipped, the next one's values will probably not be wanted either.
-      next = {sheet.page(layer.index, job.head), sheet.page_size(layer.index, job.head) * (used ? 8 : 5) / 8};
+      next = {block.page(layer.index, job.head), block.page_size(layer.index, job.head) * (used ? 8 : 5) / 8};
     }
     tile.shortlist = shortlist && s >= policy.first && s < own[0] - recent;
-    auto visit = [&](int first, int end, const KVBlock& sheet) {
-      if (run.many) std::fill_n(tile.visible, TILE_ROWS, 0);
+    auto visit = [&](int first, int end, const KVBlock& block) {
+      if (run.use_prefill) std::fill_n(tile.visible, TILE_ROWS, 0);
       for (int r = first; r < end; r++) tile.visible[r] = std::min(slot.tokens, positions[r] - slot.start + 1);
       for (int r = first; layer.window && r < end; r++) tile.hidden[r] = hidden(r, slot);
-      const uint8_t* page = sheet.page(layer.index, job.head);
-      if (run.many) kernels_.read(tile, job.rows, shape_.dim, page, next);
-      else used = kernels_.attend(tile, first, end, shape_.dim, page, next);
+      const uint8_t* page = block.page(layer.index, job.head);
+      if (run.use_prefill) kernels_.prefill(tile, job.rows, shape_.dim, page, next);
+      else used = kernels_.decode(tile, first, end, shape_.dim, page, next);
     };
     if (near < far) visit(near, far, *slot.exact);
     if (far < job.rows) visit(far, job.rows, *slot.sealed);
   }
 }
 
-// One row's result over a part of its context: the output's sums, then the weights' sum and the peak.
+// One row's result over a part of its context: the output's sums, then the row sum and the row max.
 float* Batch::partial(int index) const { return reinterpret_cast<float*>(partials_.data()) + index * (shape_.dim + 2); }
 
 // The last part of a tile to finish merges them all, in their order.
 void Batch::finish(const Layer& layer, const Job& job, const Tile& tile) {
   int dim = shape_.dim, step = index(job, 0, 1);
   auto of_row = [&](const float (*lanes)[16], int r) {
-    return runs_[job.run].many ? lanes[r / 16][r % 16] : std::accumulate(lanes[r], lanes[r] + 16, 0.0f);
+    return runs_[job.run].use_prefill ? lanes[r / 16][r % 16] : std::accumulate(lanes[r], lanes[r] + 16, 0.0f);
   };
   auto collect = [&](int r, float* to) {
-    float lift = of_row(tile.lifts, r);
+    float zero_point_sum = of_row(tile.zero_point_sums, r);
     const float* output = tile.outputs + index(job, r, 0);
-    for (int c = 0; c < dim; c++) to[c] = output[c * step] - lift;
-    to[dim] = of_row(tile.totals, r), to[dim + 1] = tile.peaks[r];
+    for (int c = 0; c < dim; c++) to[c] = output[c * step] - zero_point_sum;
+    to[dim] = of_row(tile.row_sums, r), to[dim + 1] = tile.row_max[r];
   };
   if (job.parts > 1) {
     for (int r = 0; r < job.rows; r++) collect(r, partial(job.first_partial + job.part * job.rows + r));
@@ -233,10 +235,10 @@ void Batch::finish(const Layer& layer, const Job& job, const Tile& tile) {
     else std::copy_n(partial(job.first_partial + r), dim + 2, whole);
     for (int part = 1; part < job.parts; part++) {
       const float* more = partial(job.first_partial + part * job.rows + r);
-      float peak = std::max(whole[dim + 1], more[dim + 1]);
-      float kept = std::exp2(whole[dim + 1] - peak), added = std::exp2(more[dim + 1] - peak);
+      float new_max = std::max(whole[dim + 1], more[dim + 1]);
+      float kept = std::exp2(whole[dim + 1] - new_max), added = std::exp2(more[dim + 1] - new_max);
       for (int c = 0; c <= dim; c++) whole[c] = whole[c] * kept + more[c] * added;
-      whole[dim + 1] = peak;
+      whole[dim + 1] = new_max;
     }
     int row = job.first_row + r, token = runs_[job.run].first_row + row / group_;
     float* output = layer.outputs + (size_t(token * shape_.heads + job.head) * group_ + row % group_) * dim;

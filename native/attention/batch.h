@@ -1,10 +1,11 @@
-// One step of attention: new tokens of one or more contexts, taken through the layers by a team of threads.
+// One step of attention: new tokens of one or more contexts, taken through the layers by several threads.
 #pragma once
 
 #include <vector>
 
+#include "buffer.h"
 #include "kv/context.h"
-#include "threads/team.h"
+#include "threads/barrier.h"
 
 namespace byheart {
 
@@ -29,7 +30,7 @@ struct Layer {
 struct Run {
   Context* context;
   int tokens;
-  // Only decoding has the policy's recent window and shortlist, so that reading gives the same result wherever
+  // Only decoding has the policy's recent window and shortlist, so that prefill gives the same result wherever
   // it was interrupted and resumed from the store.
   bool decoding;
 };
@@ -47,11 +48,11 @@ class Batch {
   double seconds = 0;  // spent in `attend` so far, by its first thread
 
  private:
-  struct Placed : Run {
+  struct PlacedRun : Run {
     int first_row;  // in the batch
     int position;   // of its first token
     Places places;
-    bool many;  // whether it takes the kernel for many rows
+    bool use_prefill;  // whether it takes the prefill kernel, as a decoding run of many rows does too
   };
   // A tile of rows (token * group + query head) over a range of slots: one of `parts` that cover the context.
   struct Job {
@@ -61,19 +62,19 @@ class Batch {
   void plan(int run, int threads);
   void append(const Layer& layer, int thread, int threads);
   void load_queries(const Layer& layer, const Job& job, int shift, Tile& tile) const;
-  void listen(const Layer& layer, const Placed& run) const;
+  void record_queries(const Layer& layer, const PlacedRun& run) const;
   void start(const Job& job, Tile& tile) const;
   int index(const Job& job, int row, int channel) const;
-  void set_floors(const Layer& layer, const Job& job, Tile& tile) const;
-  void sweep(const Layer& layer, const Job& job, int first_slot, int end_slot, Tile& tile) const;
+  void set_thresholds(const Layer& layer, const Job& job, Tile& tile) const;
+  void attend_slots(const Layer& layer, const Job& job, int first_slot, int end_slot, Tile& tile) const;
   void finish(const Layer& layer, const Job& job, const Tile& tile);
   float* partial(int index) const;
 
   const Kernels& kernels_;
-  Team team_;
+  Barrier barrier_;
   Shape shape_{};
   int group_ = 0, partial_count_ = 0;
-  std::vector<Placed> runs_;
+  std::vector<PlacedRun> runs_;
   std::vector<Job> jobs_;
   std::vector<std::atomic<int>> finished_;  // parts done, by a tile's first partial
   Buffer tiles_, partials_;

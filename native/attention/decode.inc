@@ -1,12 +1,12 @@
-// Attention of a few query heads over one page, with its tokens, and then its channels, along the vector.
+// The decode kernel: attention of a few query heads over one page, with its tokens, then its channels, along the vector.
 
 constexpr int GROUP = 3;  // rows that share each load of codes
 constexpr int BAND = 6;   // rows that take each step together, so that their reductions overlap
 
 // sums[row][lane] = factors[row][...] . codes[...][lane], over `depth` codes.
 template <int Rows, int Vectors, int Run, bool Keys>
-void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums, Ahead& next) {
-  Ahead ahead = next;
+void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums, PagePrefetcher& next) {
+  PagePrefetcher ahead = next;
   for (int lane = 0; lane < lanes; lane += Vectors * LANES) {
     Ints wide[Rows][Vectors] = {};
     const uint8_t* line = codes + 4 * lane;
@@ -33,7 +33,7 @@ void dot_codes(const uint8_t* codes, int depth, int lanes, const uint8_t* factor
 
 template <int Vectors, int Run, bool Keys>
 INLINE void dot_codes(int rows, const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums,
-                      Ahead& ahead) {
+                      PagePrefetcher& ahead) {
   for (int r = 0; r < rows; r += GROUP) {
     auto dot = rows - r >= 3   ? dot_codes<3, Vectors, Run, Keys>
                : rows - r == 2 ? dot_codes<2, Vectors, Run, Keys>
@@ -44,7 +44,7 @@ INLINE void dot_codes(int rows, const uint8_t* codes, int depth, int lanes, cons
 
 template <bool Keys>
 INLINE void dot_codes(int bits, int rows, const uint8_t* codes, int depth, int lanes,
-                      const uint8_t* factors, int32_t* sums, Ahead& ahead) {
+                      const uint8_t* factors, int32_t* sums, PagePrefetcher& ahead) {
 #ifdef HAS_DOT4
   if (lanes % (4 * LANES) == 0) return dot_codes<4, NIBBLE_RUN, Keys>(rows, codes, depth, lanes, factors, sums, ahead);
 #endif
@@ -53,7 +53,8 @@ INLINE void dot_codes(int bits, int rows, const uint8_t* codes, int depth, int l
 
 // The same for codes that come in two parts.
 template <bool Keys>
-void dot_split(int rows, const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums, Ahead& ahead) {
+void dot_split(int rows, const uint8_t* codes, int depth, int lanes, const uint8_t* factors, int32_t* sums,
+               PagePrefetcher& ahead) {
   alignas(64) int32_t high[BAND * MAX_DIM];
   dot_codes<Keys>(4, rows, codes, depth, lanes, factors, sums, ahead);
   dot_codes<Keys>(4, rows, codes + depth * lanes, depth, lanes, factors, high, ahead);
@@ -65,30 +66,30 @@ void dot_split(int rows, const uint8_t* codes, int depth, int lanes, const uint8
 // The same product on float16 [depth][lanes]: sums[row][lane] += factors[row][...] . halves[...][lane].
 template <int Rows>
 void dot_halves(const uint8_t* halves, int depth, int lanes, const float* factors, int stride, float* sums,
-                Ahead& next) {
+                PagePrefetcher& next) {
   constexpr int VECTORS = WIDTH == 64 ? 2 : 4;
-  Ahead ahead = next;
+  PagePrefetcher ahead = next;
   for (int lane = 0; lane < lanes; lane += VECTORS * LANES) {
-    Floats totals[Rows][VECTORS];
+    Floats acc[Rows][VECTORS];
     UNROLL for (int r = 0; r < Rows; r++) {
-      UNROLL for (int v = 0; v < VECTORS; v++) totals[r][v] = load<Floats>(sums + r * lanes + lane + v * LANES);
+      UNROLL for (int v = 0; v < VECTORS; v++) acc[r][v] = load<Floats>(sums + r * lanes + lane + v * LANES);
     }
     for (int i = 0; i < depth; i++) {
       ahead.fetch<1>();
       UNROLL for (int v = 0; v < VECTORS; v++) {
         Floats x = load_halves(halves + 2 * (i * lanes + lane + v * LANES));
-        UNROLL for (int r = 0; r < Rows; r++) totals[r][v] += x * factors[r * stride + i];
+        UNROLL for (int r = 0; r < Rows; r++) acc[r][v] += x * factors[r * stride + i];
       }
     }
     UNROLL for (int r = 0; r < Rows; r++) {
-      UNROLL for (int v = 0; v < VECTORS; v++) store(sums + r * lanes + lane + v * LANES, totals[r][v]);
+      UNROLL for (int v = 0; v < VECTORS; v++) store(sums + r * lanes + lane + v * LANES, acc[r][v]);
     }
   }
   next = ahead;
 }
 
 INLINE void dot_halves(int rows, const uint8_t* halves, int depth, int lanes, const float* factors, int stride,
-                       float* sums, Ahead& ahead) {
+                       float* sums, PagePrefetcher& ahead) {
   for (int r = 0; r < rows; r += GROUP) {
     auto dot = rows - r >= 3 ? dot_halves<3> : rows - r == 2 ? dot_halves<2> : dot_halves<1>;
     dot(halves, depth, lanes, factors + r * stride, stride, sums + r * lanes, ahead);
@@ -101,45 +102,47 @@ INLINE Floats round_factors(const float* x, int count, float inverse, uint8_t* t
   Ints total = {};
   for (int i = 0; i < count; i += 32) {
     Ints rounded[32 / LANES];
-    UNROLL for (int v = 0; v < 32 / LANES; v++) total += rounded[v] = nearest(load<Floats>(x + i + v * LANES) * inverse);
+    UNROLL for (int v = 0; v < 32 / LANES; v++) {
+      total += rounded[v] = round_to_ints(load<Floats>(x + i + v * LANES) * inverse);
+    }
     store_bytes<Signed>(to + i, rounded);
   }
   return to_floats(total);
 }
 
-// One page's visit. `Dim` and `Tokens` are the sizes of the head and the page where those are common, and otherwise 0.
+// Attends to one page. `Dim` and `Tokens` are the sizes of the head and the page where those are common, or 0.
 template <int Dim, int Tokens>
-struct alignas(64) Visit {
-  static constexpr int DIM_ROOM = Dim ? Dim : MAX_DIM, TOKEN_ROOM = Tokens ? Tokens : MAX_TOKENS;
+struct alignas(64) DecodeKernel {
+  static constexpr int DIM_CAPACITY = Dim ? Dim : MAX_DIM, TOKEN_CAPACITY = Tokens ? Tokens : MAX_TOKENS;
 
-  uint8_t key_codes[2 * TOKEN_ROOM * DIM_ROOM], value_codes[2 * TOKEN_ROOM * DIM_ROOM];
-  float centres[DIM_ROOM], key_steps[DIM_ROOM], value_steps[TOKEN_ROOM];
-  float scores[BAND * TOKEN_ROOM];  // [row][token], then their softmax weights
-  float scaled[BAND][DIM_ROOM];
+  uint8_t key_codes[2 * TOKEN_CAPACITY * DIM_CAPACITY], value_codes[2 * TOKEN_CAPACITY * DIM_CAPACITY];
+  float centres[DIM_CAPACITY], key_steps[DIM_CAPACITY], value_steps[TOKEN_CAPACITY];
+  float scores[BAND * TOKEN_CAPACITY];  // [row][token], then their softmax weights
+  float scaled[BAND][DIM_CAPACITY];
   uint8_t factors[BAND][MAX_DIM];
   int32_t sums[BAND][MAX_DIM];
-  Floats keep[BAND];  // what a higher peak leaves of the sums so far
+  Floats rescale[BAND];  // what a higher row max leaves of the sums so far
   Tile& tile;
   int any_dim;
   Format format;
   const uint8_t *keys, *values;
   PageHeader header;
-  Ahead ahead;
+  PagePrefetcher ahead;
 
   INLINE int size() const { return Tokens ? Tokens : format.tokens; }
   INLINE float* scores_of(int row) { return scores + row * size(); }
 
-  INLINE Visit(Tile& tile, int dim, const uint8_t* page, Upcoming next) : tile(tile), any_dim(dim) {
+  INLINE DecodeKernel(Tile& tile, int dim, const uint8_t* page, PrefetchRange next) : tile(tile), any_dim(dim) {
     header = load<PageHeader>(page);
     format = header.format, keys = page + KEYS_AT, values = page + values_at(format, dim);
     ahead = {next.at, next.at + next.size};
     ahead.fetch<8>();
-    if (format.key_bits != EXACT) open_keys(keys, header, Dim ? Dim : dim, centres, key_steps, key_codes);
+    if (format.key_bits != EXACT) unpack_keys(keys, header, Dim ? Dim : dim, centres, key_steps, key_codes);
     ahead.fetch<4>();
   }
 
-  INLINE void open() {
-    if (format.value_bits != EXACT) open_values(values, header, any_dim, value_steps, value_codes);
+  INLINE void load_values() {
+    if (format.value_bits != EXACT) unpack_values(values, header, any_dim, value_steps, value_codes);
     ahead.fetch<4>();
   }
 
@@ -158,15 +161,15 @@ struct alignas(64) Visit {
       UNROLL for (int c = 0; c < dim; c += LANES) {
         Floats query = load<Floats>(queries + r * dim + c), x = query * load<Floats>(key_steps + c);
         store(scaled[r] + c, x);
-        top = reach(top, x);
+        top = max_abs(top, x);
         at_centre += query * load<Floats>(centres + c);
       }
-      steps[r] = largest(top) * (1.0f / 127), at_centres[r] = at_centre;
+      steps[r] = reduce_max(top) * (1.0f / 127), at_centres[r] = at_centre;
     }
     for (int r = 0; r < rows; r++) {
       ahead.fetch<2>();
       Floats total = round_factors<true>(scaled[r], dim, 1 / steps[r], factors[r]);
-      biases[r] = sum(at_centres[r] - total * (middle * steps[r]));
+      biases[r] = reduce_sum(at_centres[r] - total * (middle * steps[r]));
     }
     if (is_split(format.key_bits, true)) dot_split<true>(rows, key_codes, dim, size(), factors[0], sums[0], ahead);
     else dot_codes<true>(format.key_bits, rows, key_codes, dim, size(), factors[0], sums[0], ahead);
@@ -188,42 +191,42 @@ struct alignas(64) Visit {
   INLINE bool is_negligible(int first, int rows) {
     Floats top = splat(-1);
     for (int r = 0; r < rows; r++) {
-      for (int t = 0; t < size(); t += LANES) top = larger(top, load<Floats>(scores_of(r) + t) - tile.floors[first + r]);
+      for (int t = 0; t < size(); t += LANES) top = max(top, load<Floats>(scores_of(r) + t) - tile.thresholds[first + r]);
     }
-    return largest(top) < 0;
+    return reduce_max(top) < 0;
   }
 
-  INLINE void weigh(int first, int rows) {
+  INLINE void softmax(int first, int rows) {
     const int tokens = size();
     for (int r = 0; r < rows; r++) {
       ahead.fetch<2>();
-      Floats before = splat(tile.peaks[first + r]), top = before;
-      UNROLL for (int t = 0; t < tokens; t += LANES) top = larger(top, load<Floats>(scores_of(r) + t));
-      float peak = tile.peaks[first + r] = largest(top);
-      keep[r] = power_of_two(before - peak);
+      Floats before = splat(tile.row_max[first + r]), top = before;
+      UNROLL for (int t = 0; t < tokens; t += LANES) top = max(top, load<Floats>(scores_of(r) + t));
+      float new_max = tile.row_max[first + r] = reduce_max(top);
+      rescale[r] = fast_exp2(before - new_max);
     }
     for (int r = 0; r < rows; r++) {
       ahead.fetch<2>();
-      Floats total = load<Floats>(tile.totals[first + r]) * keep[r], peak = splat(tile.peaks[first + r]);
+      Floats total = load<Floats>(tile.row_sums[first + r]) * rescale[r], new_max = splat(tile.row_max[first + r]);
       UNROLL for (int t = 0; t < tokens; t += LANES) {
-        Floats weights = power_of_two(load<Floats>(scores_of(r) + t) - peak);
+        Floats weights = fast_exp2(load<Floats>(scores_of(r) + t) - new_max);
         store(scores_of(r) + t, weights);
         total += weights;
       }
-      store(tile.totals[first + r], total);
+      store(tile.row_sums[first + r], total);
     }
   }
 
-  INLINE void gather(int first, int rows) {
+  INLINE void accumulate_values(int first, int rows) {
     const int dim = Dim ? Dim : any_dim, tokens = size();
     float* outputs = tile.outputs + first * dim;
     if (format.value_bits == EXACT) {
       int seen = 0;
       for (int r = 0; r < rows; r++) {
-        seen = most(seen, tile.visible[first + r]);
-        store(tile.lifts[first + r], load<Floats>(tile.lifts[first + r]) * keep[r]);
+        seen = max(seen, tile.visible[first + r]);
+        store(tile.zero_point_sums[first + r], load<Floats>(tile.zero_point_sums[first + r]) * rescale[r]);
         for (float* at = outputs + r * dim; at < outputs + (r + 1) * dim; at += LANES) {
-          store(at, load<Floats>(at) * keep[r]);
+          store(at, load<Floats>(at) * rescale[r]);
         }
       }
       return dot_halves(rows, values, seen, dim, scores, size(), outputs, ahead);
@@ -235,44 +238,45 @@ struct alignas(64) Visit {
       UNROLL for (int t = 0; t < tokens; t += LANES) {
         Floats x = load<Floats>(scores_of(r) + t) * load<Floats>(value_steps + t);
         store(scores_of(r) + t, x);
-        top = larger(top, x);
+        top = max(top, x);
       }
-      steps[r] = largest(top) * (1.0f / 255);
+      steps[r] = reduce_max(top) * (1.0f / 255);
     }
     for (int r = 0; r < rows; r++) {
       ahead.fetch<2>();
       Floats total = round_factors<false>(scores_of(r), size(), 1 / steps[r], factors[r]);
-      store(tile.lifts[first + r], load<Floats>(tile.lifts[first + r]) * keep[r] + total * (middle * steps[r]));
+      float* zero_point_sum = tile.zero_point_sums[first + r];
+      store(zero_point_sum, load<Floats>(zero_point_sum) * rescale[r] + total * (middle * steps[r]));
     }
     if (is_split(format.value_bits, false)) dot_split<false>(rows, value_codes, size(), dim, factors[0], sums[0], ahead);
     else dot_codes<false>(format.value_bits, rows, value_codes, size(), dim, factors[0], sums[0], ahead);
     for (int r = 0; r < rows; r++) {
       UNROLL for (int c = 0; c < dim; c += LANES) {
         float* at = outputs + r * dim + c;
-        store(at, load<Floats>(at) * keep[r] + to_floats(load<Ints>(sums[r] + c)) * steps[r]);
+        store(at, load<Floats>(at) * rescale[r] + to_floats(load<Ints>(sums[r] + c)) * steps[r]);
       }
     }
   }
 };
 
 template <int Dim, int Tokens>
-bool attend(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcoming next) {
-  Visit<Dim, Tokens> visit(tile, dim, page, next);
+bool decode(Tile& tile, int first, int end, int dim, const uint8_t* page, PrefetchRange next) {
+  DecodeKernel<Dim, Tokens> kernel(tile, dim, page, next);
   bool used = false;
   for (; first < end; first += BAND) {
-    int rows = least(BAND, end - first);
-    visit.score(first, rows);
-    visit.mask(first, rows);
-    if (tile.shortlist && visit.is_negligible(first, rows)) continue;
-    if (!used) visit.open(), used = true;
-    visit.weigh(first, rows);
-    visit.gather(first, rows);
+    int rows = min(BAND, end - first);
+    kernel.score(first, rows);
+    kernel.mask(first, rows);
+    if (tile.shortlist && kernel.is_negligible(first, rows)) continue;
+    if (!used) kernel.load_values(), used = true;
+    kernel.softmax(first, rows);
+    kernel.accumulate_values(first, rows);
   }
   return used;
 }
 
-bool attend(Tile& tile, int first, int end, int dim, const uint8_t* page, Upcoming next) {
+bool decode(Tile& tile, int first, int end, int dim, const uint8_t* page, PrefetchRange next) {
   bool common = load<Format>(page).tokens == 64;
-  auto sized = common && dim == 64 ? attend<64, 64> : common && dim == 128 ? attend<128, 64> : attend<0, 0>;
+  auto sized = common && dim == 64 ? decode<64, 64> : common && dim == 128 ? decode<128, 64> : decode<0, 0>;
   return sized(tile, first, end, dim, page, next);
 }

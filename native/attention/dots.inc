@@ -5,7 +5,7 @@
 
 // The page to come, fetched from memory a little at each step of the arithmetic: in bursts, the requests would
 // fill the processor's few buffers and stall it.
-struct Ahead {
+struct PagePrefetcher {
   const uint8_t *at, *end;
 
   template <int Lines>
@@ -68,7 +68,7 @@ INLINE void with_run(int bits, Work work) {
 
 // cap * tanh(x / cap)
 INLINE Floats soft_cap(Floats x, float cap) {
-  Floats y = magnitude(x) * (1 / cap), e = power_of_two(y * -2.88539008f), yy = y * y;
+  Floats y = abs(x) * (1 / cap), e = fast_exp2(y * -2.88539008f), yy = y * y;
   Floats series = y * (1 + yy * (-1.0f / 3 + yy * (2.0f / 15 - yy * (17.0f / 315))));  // where 1 - e would cancel
   return (Floats)((Words)((y < 0.35f ? series : (1 - e) / (1 + e)) * cap) ^ ((Words)x & 0x80000000));
 }

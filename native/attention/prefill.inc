@@ -1,6 +1,6 @@
-// Attention of many query heads over one page: the arithmetic of decode.inc, with the rows along the vector.
+// The prefill kernel: attention of many query heads over one page. It is decode.inc with the rows along the vector.
 //
-// Each row keeps to its lane, so nothing is summed across lanes, and a row's result does not depend on its company.
+// Each row keeps to its lane, so nothing is summed across lanes, and a row's result does not depend on the others.
 
 constexpr int LINES = WIDTH == 32 ? 4 : 8;  // tokens, or channels, whose sums are in registers together
 constexpr float ROUNDER = 0x1.8p23f;        // adding it leaves a number, rounded, in the low bits
@@ -8,9 +8,9 @@ constexpr float ROUNDER = 0x1.8p23f;        // adding it leaves a number, rounde
 // With sum = factors[...][vector] . codes[...][line], over `depth` codes:
 // to[line][vector] = sum if `Fresh`, and otherwise to[line][vector] * keep[vector] + sum * gain[vector].
 template <int Vectors, int Run, bool Keys, bool Fresh>
-void add_lines(const uint8_t* codes, int depth, int lines, const Ints* factors, const Floats* keep, const Floats* gain,
-               Floats* __restrict to, int stride, Ahead& next) {
-  Ahead ahead = next;
+void add_lines(const uint8_t* codes, int depth, int lines, const Ints* factors, const Floats* rescale, const Floats* gain,
+               Floats* __restrict to, int stride, PagePrefetcher& next) {
+  PagePrefetcher ahead = next;
   for (int line = 0; line < lines; line += LINES) {
     Ints wide[LINES][Vectors] = {};
     const uint8_t* at = codes + 4 * line;
@@ -29,7 +29,7 @@ void add_lines(const uint8_t* codes, int depth, int lines, const Ints* factors, 
     UNROLL for (int l = 0; l < LINES; l++) {
       UNROLL for (int v = 0; v < Vectors; v++) {
         Floats sum = to_floats(wide[l][v] + restore<Run, Keys>(depth)), &total = to[(line + l) * stride + v];
-        total = Fresh ? sum : total * keep[v] + sum * gain[v];
+        total = Fresh ? sum : total * rescale[v] + sum * gain[v];
       }
     }
   }
@@ -39,7 +39,7 @@ void add_lines(const uint8_t* codes, int depth, int lines, const Ints* factors, 
 // The same for float32 numbers[depth][lines].
 template <int Vectors>
 void add_lines(const float* numbers, int depth, int lines, int wanted, const Floats* factors, int factor_stride,
-               const Floats* keep, Floats* __restrict to, int stride) {
+               const Floats* rescale, Floats* __restrict to, int stride) {
   for (int line = 0; line < wanted; line += LINES) {
     Floats sums[LINES][Vectors] = {};
     for (int i = 0; i < depth; i++) {
@@ -51,14 +51,14 @@ void add_lines(const float* numbers, int depth, int lines, int wanted, const Flo
     UNROLL for (int l = 0; l < LINES; l++) {
       UNROLL for (int v = 0; v < Vectors; v++) {
         Floats& at = to[(line + l) * stride + v];
-        at = keep ? at * keep[v] + sums[l][v] : sums[l][v];
+        at = rescale ? at * rescale[v] + sums[l][v] : sums[l][v];
       }
     }
   }
 }
 
 // One page, unpacked once for all the rows of a tile.
-struct alignas(64) Opened {
+struct alignas(64) UnpackedPage {
   union Side {
     uint8_t codes[2 * MAX_TOKENS * MAX_DIM];
     float numbers[MAX_TOKENS * MAX_DIM];
@@ -70,36 +70,36 @@ struct alignas(64) Opened {
   Format format;
   int dim;
 
-  INLINE Opened(const uint8_t* page, int dim) : dim(dim) {
+  INLINE UnpackedPage(const uint8_t* page, int dim) : dim(dim) {
     auto header = load<PageHeader>(page);
     format = header.format;
     int count = format.tokens * dim;
     const uint8_t *from_keys = page + KEYS_AT, *from_values = page + values_at(format, dim);
     if (format.key_bits == EXACT) widen_halves(from_keys, count, keys.numbers);
-    else open_keys(from_keys, header, dim, centres, key_steps, keys.codes);
+    else unpack_keys(from_keys, header, dim, centres, key_steps, keys.codes);
     if (format.value_bits == EXACT) widen_halves(from_values, count, values.numbers);
-    else open_values(from_values, header, dim, value_steps, values.codes);
+    else unpack_values(from_values, header, dim, value_steps, values.codes);
   }
 };
 
 // `Vectors` vectors of a tile's rows, from `first` on, over a page.
 template <int Vectors>
-struct alignas(64) Reading {
+struct alignas(64) PrefillKernel {
   static constexpr int STRIDE = TILE_ROWS / LANES;
 
   Floats numbers[MAX_DIM][Vectors];  // the scaled queries, then the scores, then their weights
   Ints factors[MAX_DIM / 4][Vectors];
   Floats gain[Vectors], bias[Vectors];  // a score is its number * gain + bias
-  Floats keep[Vectors];                 // what a higher peak leaves of the sums so far
+  Floats rescale[Vectors];              // what a higher row max leaves of the sums so far
   Floats top[Vectors];                  // the largest of the numbers that are to be rounded next
   Tile& tile;
-  const Opened& page;
+  const UnpackedPage& page;
   int first, seen = 0;  // how many of the page's tokens any row sees
   bool masked = false;
 
-  INLINE Reading(Tile& tile, const Opened& page, int first, int end) : tile(tile), page(page), first(first) {
-    for (int r = first; r < least(end, first + Vectors * LANES); r++) {
-      seen = most(seen, tile.visible[r]);
+  INLINE PrefillKernel(Tile& tile, const UnpackedPage& page, int first, int end) : tile(tile), page(page), first(first) {
+    for (int r = first; r < min(end, first + Vectors * LANES); r++) {
+      seen = max(seen, tile.visible[r]);
       masked |= tile.hidden[r] > 0 || tile.visible[r] < page.format.tokens;
     }
   }
@@ -117,7 +117,7 @@ struct alignas(64) Reading {
       Ushorts narrow;
       for (int i = 0; i < count; i += 4) {
         Words x[4];
-        UNROLL for (int j = 0; j < 4; j++) x[j] = (Words)(numbers[i + j][v] * inverse + (ROUNDER + 128 * Signed));
+        UNROLL for (int j = 0; j < 4; j++) x[j] = (Words)(numbers[i + j][v] * inverse + (Signed ? ROUNDER + 128 : ROUNDER));
         Words bytes = x[0] + (x[1] << 8) + (x[2] << 16) + (x[3] << 24) - 0x8b400000u;
         Ints four = factors[i / 4][v] = (Ints)(Signed ? bytes ^ 0x80808080u : bytes);
         add_codes<1, Signed>(total, narrow, 0x01010101 + Ints{}, four, 0);
@@ -127,10 +127,10 @@ struct alignas(64) Reading {
   }
 
   template <bool Keys>
-  INLINE void multiply(int bits, const uint8_t* codes, int depth, int lines, Floats* to, int stride, Ahead& ahead) {
+  INLINE void multiply(int bits, const uint8_t* codes, int depth, int lines, Floats* to, int stride, PagePrefetcher& ahead) {
     bool split = is_split(bits, Keys);
     with_run(split ? 4 : bits, [&](auto run) ALWAYS {
-      add_lines<Vectors, run.COUNT, Keys, Keys>(codes, depth, lines, factors[0], keep, gain, to, stride, ahead);
+      add_lines<Vectors, run.COUNT, Keys, Keys>(codes, depth, lines, factors[0], rescale, gain, to, stride, ahead);
     });
     if (!split) return;
     Floats ones[Vectors], gains[Vectors];
@@ -138,7 +138,7 @@ struct alignas(64) Reading {
     add_lines<Vectors, NIBBLE_RUN, Keys, false>(codes + depth * lines, depth, lines, factors[0], ones, gains, to, stride, ahead);
   }
 
-  INLINE void score(Ahead& ahead) {
+  INLINE void score(PagePrefetcher& ahead) {
     const int dim = page.dim, size = page.format.tokens, bits = page.format.key_bits;
     const Floats* queries = rows_of(tile.queries);
     UNROLL for (int v = 0; v < Vectors; v++) gain[v] = splat(1), bias[v] = Floats{};
@@ -149,11 +149,11 @@ struct alignas(64) Reading {
       UNROLL for (int j = 0; j < 2; j++) {
         UNROLL for (int v = 0; v < Vectors; v++) {
           Floats query = queries[(c + j) * STRIDE + v], x = numbers[c + j][v] = query * page.key_steps[c + j];
-          tops[j][v] = reach(tops[j][v], x), centres[j][v] += query * page.centres[c + j];
+          tops[j][v] = max_abs(tops[j][v], x), centres[j][v] += query * page.centres[c + j];
         }
       }
     }
-    UNROLL for (int v = 0; v < Vectors; v++) top[v] = larger(tops[0][v], tops[1][v]);
+    UNROLL for (int v = 0; v < Vectors; v++) top[v] = max(tops[0][v], tops[1][v]);
     round_numbers<true>(dim, sums);
     UNROLL for (int v = 0; v < Vectors; v++) bias[v] = centres[0][v] + centres[1][v] - sums[v] * (float((1 << bits) - 1) / 2);
     multiply<true>(bits, page.keys.codes, dim, size, numbers[0], Vectors, ahead);
@@ -167,7 +167,7 @@ struct alignas(64) Reading {
   }
 
   template <bool Masked>
-  INLINE void weigh() {
+  INLINE void softmax() {
     bool exact = page.format.value_bits == EXACT;
     UNROLL for (int v = 0; v < Vectors; v++) {
       Ints hidden = load<Ints>(tile.hidden + first + v * LANES), visible = load<Ints>(tile.visible + first + v * LANES);
@@ -177,52 +177,55 @@ struct alignas(64) Reading {
       int tokens = (seen + 3) / 4 * 4;
       Floats tops[4] = {splat(-3e38f), splat(-3e38f), splat(-3e38f), splat(-3e38f)};
       for (int t = 0; t < tokens; t += 4) {
-        UNROLL for (int j = 0; j < 4; j++) tops[j] = larger(tops[j], if_seen(t + j, numbers[t + j][v], -3e38f));
+        UNROLL for (int j = 0; j < 4; j++) tops[j] = max(tops[j], if_seen(t + j, numbers[t + j][v], -3e38f));
       }
-      Floats highest = larger(larger(tops[0], tops[1]), larger(tops[2], tops[3])), before = rows_of(tile.peaks)[v];
-      Floats peak = rows_of(tile.peaks)[v] = highest > -3e38f ? larger(before, highest * gain[v] + bias[v]) : before;
-      keep[v] = power_of_two(before - peak);
-      Floats scale = gain[v], shift = bias[v] - peak, totals[2] = {}, widest[2] = {splat(1e-30f), splat(1e-30f)};
+      Floats highest = max(max(tops[0], tops[1]), max(tops[2], tops[3])), before = rows_of(tile.row_max)[v];
+      Floats new_max = rows_of(tile.row_max)[v] = highest > -3e38f ? max(before, highest * gain[v] + bias[v]) : before;
+      rescale[v] = fast_exp2(before - new_max);
+      Floats scale = gain[v], shift = bias[v] - new_max, partial_sums[2] = {}, widest[2] = {splat(1e-30f), splat(1e-30f)};
       for (int t = 0; t < tokens; t += 2) {
         UNROLL for (int j = 0; j < 2; j++) {
-          Floats weight = if_seen(t + j, power_of_two(numbers[t + j][v] * scale + shift), 0);
-          totals[j] += weight;
-          widest[j] = larger(widest[j], numbers[t + j][v] = exact ? weight : weight * page.value_steps[t + j]);
+          Floats weight = if_seen(t + j, fast_exp2(numbers[t + j][v] * scale + shift), 0);
+          partial_sums[j] += weight;
+          widest[j] = max(widest[j], numbers[t + j][v] = exact ? weight : weight * page.value_steps[t + j]);
         }
       }
       for (int t = tokens; t < page.format.tokens; t++) numbers[t][v] = Floats{};
-      top[v] = larger(widest[0], widest[1]);
-      rows_of(tile.totals[0])[v] = rows_of(tile.totals[0])[v] * keep[v] + (totals[0] + totals[1]);
+      top[v] = max(widest[0], widest[1]);
+      rows_of(tile.row_sums[0])[v] = rows_of(tile.row_sums[0])[v] * rescale[v] + (partial_sums[0] + partial_sums[1]);
     }
   }
 
-  INLINE void gather(Ahead& ahead) {
+  INLINE void accumulate_values(PagePrefetcher& ahead) {
     const int dim = page.dim, size = page.format.tokens, bits = page.format.value_bits;
-    Floats *outputs = rows_of(tile.outputs), *lifts = rows_of(tile.lifts[0]), sums[Vectors] = {};
+    Floats *outputs = rows_of(tile.outputs), *zero_point_sums = rows_of(tile.zero_point_sums[0]), sums[Vectors] = {};
     if (bits == EXACT) {
-      add_lines<Vectors>(page.values.numbers, seen, dim, dim, numbers[0], Vectors, keep, outputs, STRIDE);
+      add_lines<Vectors>(page.values.numbers, seen, dim, dim, numbers[0], Vectors, rescale, outputs, STRIDE);
     } else {
       round_numbers<false>(size, sums);
       multiply<false>(bits, page.values.codes, size, dim, outputs, STRIDE, ahead);
     }
-    UNROLL for (int v = 0; v < Vectors; v++) lifts[v] = lifts[v] * keep[v] + sums[v] * (float((1 << bits) - 1) / 2);
+    UNROLL for (int v = 0; v < Vectors; v++) {
+      zero_point_sums[v] = zero_point_sums[v] * rescale[v] + sums[v] * (float((1 << bits) - 1) / 2);
+    }
   }
 };
 
 template <int Vectors>
-void read_rows(Tile& tile, const Opened& page, int first, int end, Ahead& ahead) {
-  Reading<Vectors> reading(tile, page, first, end);
-  if (!reading.seen) return;
-  reading.score(ahead);
-  if (tile.cap) reading.cap();
-  reading.masked ? reading.template weigh<true>() : reading.template weigh<false>();
-  reading.gather(ahead);
+void prefill_rows(Tile& tile, const UnpackedPage& page, int first, int end, PagePrefetcher& ahead) {
+  PrefillKernel<Vectors> kernel(tile, page, first, end);
+  if (!kernel.seen) return;
+  kernel.score(ahead);
+  if (tile.cap) kernel.cap();
+  if (kernel.masked) kernel.template softmax<true>();
+  else kernel.template softmax<false>();
+  kernel.accumulate_values(ahead);
 }
 
-void read(Tile& tile, int rows, int dim, const uint8_t* bytes, Upcoming next) {
-  Ahead ahead = {next.at, next.at + next.size};
-  Opened page(bytes, dim);
+void prefill(Tile& tile, int rows, int dim, const uint8_t* bytes, PrefetchRange next) {
+  PagePrefetcher ahead = {next.at, next.at + next.size};
+  UnpackedPage page(bytes, dim);
   for (int first = 0; first < rows; first += 2 * LANES) {
-    (rows - first > LANES ? read_rows<2> : read_rows<1>)(tile, page, first, rows, ahead);
+    (rows - first > LANES ? prefill_rows<2> : prefill_rows<1>)(tile, page, first, rows, ahead);
   }
 }

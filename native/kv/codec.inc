@@ -87,14 +87,14 @@ float round_steps(float* steps, int count, uint8_t* multiples) {
   float unit = 1e-12f;
   for (int i = 0; i < count; i++) unit = steps[i] / 255 > unit ? steps[i] / 255 : unit;
   for (int i = 0; i < count; i++) {
-    multiples[i] = uint8_t(least(255, int(steps[i] / unit) + 1));
+    multiples[i] = uint8_t(min(255, int(steps[i] / unit) + 1));
     steps[i] = multiples[i] * unit;
   }
   return unit;
 }
 
 INLINE Ints code_of(Floats x, float inverse_step, float top) {
-  return nearest(smaller(larger(x * inverse_step + top / 2, splat(0)), splat(top)));
+  return round_to_ints(min(max(x * inverse_step + top / 2, splat(0)), splat(top)));
 }
 
 // Puts the codes of line `index` (a channel of keys, or a token of values) in their places.
@@ -113,9 +113,9 @@ INLINE Bounds bounds_of(const uint16_t* line, int count) {
   Floats first = splat_half(line), low = first, high = first;
   for (int i = 0; i < count; i += LANES) {
     Floats x = lane_numbers() < float(count - i) ? load_halves(line + i) : first;
-    low = smaller(low, x), high = larger(high, x);
+    low = min(low, x), high = max(high, x);
   }
-  return {-largest(-low), largest(high)};
+  return {-reduce_max(-low), reduce_max(high)};
 }
 
 // Each channel's codes span its whole range: the keys that a clipped range would hurt are those that draw attention.
@@ -133,7 +133,8 @@ float seal_keys(const uint16_t* keys, int dim, int tokens, Format format, uint8_
       Floats x = lane_numbers() < float(tokens - t) ? load_halves(keys + c * size + t) - half : Floats{};
       sums += x, squares += x * x;
     }
-    float offset = sum(sums) / tokens, variance = sum(squares) / tokens - offset * offset + 1e-30f, mean = half + offset;
+    float offset = reduce_sum(sums) / tokens, variance = reduce_sum(squares) / tokens - offset * offset + 1e-30f;
+    float mean = half + offset;
     gains[c] = __builtin_sqrtf(variance / (variance + step * step / 12));
     centres[c] = to_half(mean - offset * gains[c]);
     float middle = middles[c] = mean + (splat_half(centres + c)[0] - mean) / gains[c];  // what the centre stands for
@@ -155,9 +156,9 @@ float seal_values(const uint16_t* values, int dim, Format format, uint8_t* codes
     Floats extent = splat(1e-12f), squares = splat(1e-26f);
     for (int c = 0; c < dim; c += LANES) {
       Floats exact = load_halves(x + c);
-      extent = larger(extent, magnitude(exact)), squares += exact * exact;
+      extent = max(extent, abs(exact)), squares += exact * exact;
     }
-    float span = 2 * largest(extent), length = sum(squares), best = 0;
+    float span = 2 * reduce_max(extent), length = reduce_sum(squares), best = 0;
     for (int i = 0; i < TRIES; i++) {
       float step = span / (top + 0.5f * i);
       Floats errors = {}, along = {};
@@ -165,7 +166,8 @@ float seal_values(const uint16_t* values, int dim, Format format, uint8_t* codes
         Floats exact = load_halves(x + c), error = (to_floats(code_of(exact, 1 / step, top)) - top / 2) * step - exact;
         errors += error * error, along += error * exact;
       }
-      float excess = sum(along) / length, gain = 1 / (1 + excess), error = (sum(errors) / length - excess * excess) * gain * gain;
+      float excess = reduce_sum(along) / length, gain = 1 / (1 + excess);
+      float error = (reduce_sum(errors) / length - excess * excess) * gain * gain;
       if (i == 0 || error < best) best = error, steps[t] = step * gain, gains[t] = gain;
     }
   }

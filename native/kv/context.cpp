@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "threads/team.h"
+#include "buffer.h"
 
 namespace byheart {
 namespace {
@@ -45,17 +45,17 @@ KVBlock::KVBlock(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr
   size_t at = 0;
   for (int i = 0; i < shape.pages(); i++) {
     PageHeader header;
-    require(at + sizeof header <= size, "a sheet is cut short");
+    require(at + sizeof header <= size, "a KV block is cut short");
     memcpy(&header, bytes + at, sizeof header);
     require(is_known(header.format), "a page has an unknown format");
-    require(i == 0 || header.format.tokens == format(0, 0).tokens, "a sheet's pages differ in size");
+    require(i == 0 || header.format.tokens == format(0, 0).tokens, "a KV block's pages differ in size");
     require(std::isfinite(header.key_unit) && std::isfinite(header.value_unit), "a page's scale is not finite");
     starts_.push_back(uint32_t(at));
     size_t each = page_bytes(header.format, shape.dim);
     __builtin_prefetch(bytes + at + 8 * each);
     at += each;
   }
-  require(at == size, "a sheet's size does not match its pages");
+  require(at == size, "a KV block's size does not match its pages");
   starts_.push_back(uint32_t(at));
 }
 
@@ -87,17 +87,17 @@ Context::Context(Shape shape, Policy policy, const Kernels& kernels) : shape(sha
           "the selector is for another shape");
 }
 
-void Context::attach(std::shared_ptr<KVBlock> sheet, int tokens, int shift) {
-  require(sheet && sheet->shape == shape, "the sheet is of another shape");
-  require(sheet->format(0, 0).tokens == page_tokens(), "the sheet has pages of another size");
-  require(tokens > 0 && tokens <= page_tokens(), "a sheet holds at least one token, and at most a page of them");
+void Context::attach(std::shared_ptr<KVBlock> block, int tokens, int shift) {
+  require(block && block->shape == shape, "the KV block is of another shape");
+  require(block->format(0, 0).tokens == page_tokens(), "the KV block has pages of another size");
+  require(tokens > 0 && tokens <= page_tokens(), "a KV block holds at least one token, and at most a page of them");
   close();
-  slots.push_back({std::move(sheet), nullptr, length, tokens, shift});
+  slots.push_back({std::move(block), nullptr, length, tokens, shift});
   length += tokens;
 }
 
 void Context::adopt(std::shared_ptr<KVBlock> exact, int tokens) {
-  require(exact && exact->is_exact(), "only an exact sheet can be sealed");
+  require(exact && exact->is_exact(), "only an exact KV block can be sealed");
   attach(std::move(exact), tokens, 0);
   std::swap(slots.back().exact, slots.back().sealed);
   close();
@@ -109,7 +109,7 @@ void Context::mark(int start, const std::vector<int>& landmarks) {
   landmarks_.insert(landmarks_.end(), landmarks.begin(), landmarks.end());
 }
 
-// A sheet that was closed early counts too: it ends a text or a turn, so every head of the next one looks at it.
+// A block that was closed early counts too: it ends a text or a turn, so every head of the next one looks at it.
 bool Context::is_landmark(const Slot& slot) const {
   auto first = std::lower_bound(landmarks_.begin(), landmarks_.end(), slot.start);
   return slot.tokens < page_tokens() || (first != landmarks_.end() && *first < slot.start + slot.tokens);
@@ -157,7 +157,7 @@ void Context::retract(int tokens) {
   if (!tokens) return;
   Slot& slot = slots.back();
   slot.sealed.reset(), slot.tokens -= tokens;
-  // A short sheet's spare tokens are sealed and stored with it, so they go back to zero.
+  // A short block's spare tokens are sealed and stored with it, so they go back to zero.
   const uint16_t zeros[MAX_DIM] = {};
   for (int i = 0; i < shape.pages(); i++) {
     for (int t = 0; t < tokens; t++) kernels.append(slot.exact->page(0, i), shape.dim, slot.tokens + t, zeros, zeros);
@@ -198,7 +198,7 @@ void Context::settle(Places places, bool decoding) {
   retractable_ = decoding ? places.count : 0;
 }
 
-// Frees the exact sheets before `first`, and the spare room of those just sealed.
+// Frees the exact blocks before `first`, and the spare bytes of those just sealed.
 void Context::keep_exact_from(int first) {
   for (int i = int(slots.size()) - 1; i >= 0 && slots[i].exact; i--) {
     if (std::exchange(slots[i].loose, false)) slots[i].sealed = slots[i].sealed->compacted();

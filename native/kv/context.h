@@ -1,4 +1,4 @@
-// What one sequence attends to: a list of sheets, each the pages of the same tokens for every layer and head.
+// What one sequence attends to: a list of KV blocks, each the pages of the same tokens for every layer and head.
 #pragma once
 
 #include <atomic>
@@ -28,15 +28,15 @@ struct Heads {
   const Number* at(int token, int head) const { return (const Number*)(data + token * token_bytes + head * head_bytes); }
 };
 
-// Pages one after another, by layer and then head. Segments hold sheets exactly so.
+// The pages of the same tokens, one after another by layer and then head. Segments hold blocks exactly so.
 class KVBlock {
  public:
   // A blank one, to be written.
   KVBlock(Shape shape, Format format);
-  // Stored bytes, which `owner` keeps alive. Throws unless they are exactly a sheet of this shape.
+  // Stored bytes, which `owner` keeps alive. Throws unless they are exactly a block of this shape.
   KVBlock(Shape shape, const uint8_t* bytes, size_t size, std::shared_ptr<void> owner);
 
-  // A copy with no gaps, of a sheet whose pages were written narrower than it had room for.
+  // A copy with no gaps, of a block whose pages were written narrower than it had room for.
   std::shared_ptr<KVBlock> compacted() const;
 
   const Shape shape;
@@ -53,13 +53,13 @@ class KVBlock {
   std::vector<uint32_t> starts_;
 };
 
-// A sheet's place in a context.
+// A block's place in a context.
 struct Slot {
-  std::shared_ptr<KVBlock> sealed;  // what is stored, and what later tokens see; null until the sheet is whole
+  std::shared_ptr<KVBlock> sealed;  // what is stored, and what later tokens see; null until the block is whole
   std::shared_ptr<KVBlock> exact;   // the float16 original, while it is in the live tail
-  int start;                      // the position of its first token
+  int start;                        // the position of its first token
   int tokens;
-  int shift;           // how far the tokens now lie from the positions at which they were read
+  int shift;           // how far the tokens now lie from the positions at which they were computed
   bool loose = false;  // `sealed` still has room for pages of any width
 };
 
@@ -72,11 +72,11 @@ class Context {
  public:
   Context(Shape shape, Policy policy, const Kernels& kernels);
 
-  // Closes the live tail and adds a stored sheet, of which `tokens` count.
-  void attach(std::shared_ptr<KVBlock> sheet, int tokens, int shift);
-  // Adds an exact sheet that was written elsewhere, and closes it.
+  // Closes the live tail and adds a stored block, of which `tokens` count.
+  void attach(std::shared_ptr<KVBlock> block, int tokens, int shift);
+  // Adds an exact block that was written elsewhere, and closes it.
   void adopt(std::shared_ptr<KVBlock> exact, int tokens);
-  // Seals the last sheet although it is short. The next token starts a new one.
+  // Seals the last block although it is short. The next token starts a new one.
   void close();
   // Gives the positions of the landmarks from `start` on, in order.
   void mark(int start, const std::vector<int>& landmarks);

@@ -31,8 +31,8 @@ struct Selector {
 
 struct Policy {
   Format format;        // its widths count only where there is no selector
-  int first = 1;        // sheets at the start that stay exact: they hold the attention sink
-  int recent = 1;       // sheets before its own that a decoded token sees exact, where the context still has them
+  int first = 1;        // blocks at the start that stay exact: they hold the attention sink
+  int recent = 1;       // blocks before its own that a decoded token sees exact, where the context still has them
   float shortlist = 0;  // decoding skips a page whose every token has less than this share of the weight
   std::shared_ptr<const Selector> selector;
 };

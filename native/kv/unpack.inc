@@ -40,21 +40,22 @@ INLINE void widen_halves(const uint8_t* halves, int count, float* to) {
   for (int i = 0; i < count; i += LANES) store(to + i, load_halves(halves + 2 * i));
 }
 
-INLINE void open_keys(const uint8_t* keys, const PageHeader& header, int dim, float* centres, float* steps, uint8_t* codes) {
+INLINE void unpack_keys(const uint8_t* keys, const PageHeader& header, int dim, float* centres, float* steps,
+                        uint8_t* codes) {
   widen_halves(keys, dim, centres);
   for (int c = 0; c < dim; c += LANES) store(steps + c, to_floats(load_bytes(keys + 2 * dim + c)) * header.key_unit);
   unpack(keys + 3 * dim, header.format.tokens * dim, header.format.key_bits, true, codes);
 }
 
-INLINE void open_values(const uint8_t* values, const PageHeader& header, int dim, float* steps, uint8_t* codes) {
+INLINE void unpack_values(const uint8_t* values, const PageHeader& header, int dim, float* steps, uint8_t* codes) {
   int size = header.format.tokens;
   for (int t = 0; t < size; t += LANES) store(steps + t, to_floats(load_bytes(values + t)) * header.value_unit);
   unpack(values + size, size * dim, header.format.value_bits, false, codes);
 }
 
 // Unpacked codes as numbers[line][lane].
-void decode_codes(const uint8_t* codes, bool split, int bits, const float* centres, const float* steps, int lines, int lanes,
-                  float* numbers) {
+void dequantize_codes(const uint8_t* codes, bool split, int bits, const float* centres, const float* steps, int lines,
+                      int lanes, float* numbers) {
   for (int line = 0; line < lines; line++) {
     for (int lane = 0; lane < lanes; lane += LANES) {
       const uint8_t* at = codes + (line / 4 * lanes + lane) * 4;
@@ -65,7 +66,7 @@ void decode_codes(const uint8_t* codes, bool split, int bits, const float* centr
   }
 }
 
-void decode(const uint8_t* page, int dim, float* keys, float* values) {
+void dequantize(const uint8_t* page, int dim, float* keys, float* values) {
   alignas(64) uint8_t codes[2 * MAX_TOKENS * MAX_DIM];
   float centres[MAX_DIM], steps[MAX_DIM];
   auto header = load<PageHeader>(page);
@@ -74,8 +75,8 @@ void decode(const uint8_t* page, int dim, float* keys, float* values) {
   if (key_bits == EXACT) {
     widen_halves(page + KEYS_AT, size * dim, by_channel);
   } else {
-    open_keys(page + KEYS_AT, header, dim, centres, steps, codes);
-    decode_codes(codes, is_split(key_bits, true), key_bits, centres, steps, dim, size, by_channel);
+    unpack_keys(page + KEYS_AT, header, dim, centres, steps, codes);
+    dequantize_codes(codes, is_split(key_bits, true), key_bits, centres, steps, dim, size, by_channel);
   }
   for (int t = 0; t < size; t++) {
     for (int c = 0; c < dim; c++) keys[t * dim + c] = by_channel[c * size + t];
@@ -83,8 +84,8 @@ void decode(const uint8_t* page, int dim, float* keys, float* values) {
   if (value_bits == EXACT) {
     widen_halves(page + values_at(header.format, dim), size * dim, values);
   } else {
-    open_values(page + values_at(header.format, dim), header, dim, steps, codes);
-    decode_codes(codes, is_split(value_bits, false), value_bits, nullptr, steps, size, dim, values);
+    unpack_values(page + values_at(header.format, dim), header, dim, steps, codes);
+    dequantize_codes(codes, is_split(value_bits, false), value_bits, nullptr, steps, size, dim, values);
   }
   for (int t = 0; t < size; t++) rotate(values + t * dim, dim);
 }

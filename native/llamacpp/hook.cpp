@@ -81,7 +81,7 @@ void write_from_the_start(const Tensor& node) {
 }
 
 // Our kernels for a MUL_MAT or MUL_MAT_ID node, or null if it is left to ggml.
-const MatmulKernels* matmul_of(const Tensor& node, const Kernels& kernels) {
+const MatmulKernels* matmul_kernels_of(const Tensor& node, const Kernels& kernels) {
   const Tensor &weights = *node.src[0], &inputs = *node.src[1];
   const MatmulKernels* found = kernels.find_matmul ? kernels.find_matmul(weights.type) : nullptr;
   bool plain = !weights.extra && !weights.view_src && weights.op == ggml::NONE;  // repacked weights have `extra`
@@ -90,20 +90,20 @@ const MatmulKernels* matmul_of(const Tensor& node, const Kernels& kernels) {
   return plain && flat && floats ? found : nullptr;
 }
 
-// A product of experts has their numbers as its third source, and its tokens in the third dimension.
-Product product_of(const Tensor& node, const Kernels& kernels) {
+// A matmul with experts has their numbers as its third source, and its tokens in the third dimension.
+MatmulOp matmul_op_of(const Tensor& node, const Kernels& kernels) {
   const Tensor &weights = *node.src[0], &inputs = *node.src[1], *choices = node.src[2];
   int axis = choices ? 2 : 1;
-  Product product{kernels.find_matmul(weights.type), static_cast<const uint8_t*>(weights.data),
-                  static_cast<const float*>(inputs.data), static_cast<float*>(node.data),
-                  int(weights.ne[1]), int(weights.ne[0]), int(inputs.ne[axis]), inputs.nb[axis] / sizeof(float)};
+  MatmulOp op{kernels.find_matmul(weights.type), static_cast<const uint8_t*>(weights.data),
+              static_cast<const float*>(inputs.data), static_cast<float*>(node.data),
+              int(weights.ne[1]), int(weights.ne[0]), int(inputs.ne[axis]), inputs.nb[axis] / sizeof(float)};
   if (choices) {
-    product.choices = static_cast<const int32_t*>(choices->data);
-    product.experts = int(weights.ne[2]), product.chosen = int(choices->ne[0]);
-    product.choices_stride = choices->nb[1] / sizeof(int32_t);
-    product.choice_input_stride = inputs.ne[1] == 1 ? 0 : inputs.nb[1] / sizeof(float);
+    op.choices = static_cast<const int32_t*>(choices->data);
+    op.experts = int(weights.ne[2]), op.chosen = int(choices->ne[0]);
+    op.choices_stride = choices->nb[1] / sizeof(int32_t);
+    op.choice_input_stride = inputs.ne[1] == 1 ? 0 : inputs.nb[1] / sizeof(float);
   }
-  return product;
+  return op;
 }
 
 template <class Number>
@@ -115,16 +115,23 @@ Heads<Number> heads_of(const Tensor& tensor) {
 
 bool Hook::on_node(Tensor* node, bool, void* user) {
   Hook& hook = *static_cast<Hook*>(user);
-  if (node->op == ggml::FLASH_ATTN_EXT) hook.active_ ? hook.take_attention(*node) : hook.survey(*node);
-  else if (node->op == ggml::MUL_MAT || node->op == ggml::MUL_MAT_ID) hook.active_ ? hook.take_product(*node) : hook.count_product(*node);
-  else if (node->op == ggml::SET_ROWS && hook.active_) write_from_the_start(*node);
-  else if (node->op == ggml::ROPE) hook.set_factors(*node);
+  if (node->op == ggml::FLASH_ATTN_EXT) {
+    if (hook.active_) hook.take_attention(*node);
+    else hook.probe(*node);
+  } else if (node->op == ggml::MUL_MAT || node->op == ggml::MUL_MAT_ID) {
+    if (hook.active_) hook.take_matmul(*node);
+    else hook.count_matmul(*node);
+  } else if (node->op == ggml::SET_ROWS && hook.active_) {
+    write_from_the_start(*node);
+  } else if (node->op == ggml::ROPE) {
+    hook.set_factors(*node);
+  }
   return false;  // we need no result, so the graph runs in one piece
 }
 
 void Hook::restart() {
   sites_.clear(), refusal.clear(), visible.clear(), windows.clear();
-  shape = {}, movable = true, active_ = false, multiplied = taken = 0;
+  shape = {}, movable = true, active_ = false, all_weights_ = hooked_weights_ = 0;
 }
 
 void Hook::set_factors(Tensor& node) {
@@ -134,7 +141,7 @@ void Hook::set_factors(Tensor& node) {
   node.src[2] = &factors_;
 }
 
-void Hook::survey(const Tensor& node) {
+void Hook::probe(const Tensor& node) {
   const Tensor &queries = *node.src[0], &keys = *node.src[1], &origin = *origin_of(&queries);
   Shape seen{shape.layers, int(keys.ne[2]), int(keys.ne[0])};
   int seen_group = int(queries.ne[2] / keys.ne[2]);
@@ -158,21 +165,21 @@ void Hook::take_attention(Tensor& node) {
   if (fits) rewrite(node, {run_attention, ggml::ALL_THREADS, &sites_[sites_taken_++]});
 }
 
-void Hook::count_product(const Tensor& node) {
+void Hook::count_matmul(const Tensor& node) {
   const Tensor& weights = *node.src[0];
   double count = double(weights.ne[0]) * weights.ne[1] * (node.src[2] ? node.src[2]->ne[0] : weights.ne[2]);
-  multiplied += count;
-  if (matmul_of(node, kernels_)) taken += count;
+  all_weights_ += count;
+  if (matmul_kernels_of(node, kernels_)) hooked_weights_ += count;
 }
 
-void Hook::take_product(Tensor& node) {
-  if (!matmul_of(node, kernels_)) return;
-  multiplier_.prepare(product_of(node, kernels_), threads_);
-  rewrite(node, {run_product, ggml::ALL_THREADS, this});
+void Hook::take_matmul(Tensor& node) {
+  if (!matmul_kernels_of(node, kernels_)) return;
+  matmul_.prepare(matmul_op_of(node, kernels_), threads_);
+  rewrite(node, {run_matmul, ggml::ALL_THREADS, this});
 }
 
 void Hook::run_attention(Tensor* node, int thread, int threads, void* user) {
-  Site& site = *static_cast<Site*>(user);
+  AttentionSite& site = *static_cast<AttentionSite*>(user);
   Layer layer{site.index, site.scale, &site.rope, heads_of<float>(*node->src[0]), heads_of<uint16_t>(*node->src[1]),
               heads_of<uint16_t>(*node->src[2]), static_cast<float*>(node->data), site.cap,
               site.hook->windows[site.index]};
@@ -180,9 +187,9 @@ void Hook::run_attention(Tensor* node, int thread, int threads, void* user) {
   if (thread == 0) site.hook->sites_run_++;
 }
 
-void Hook::run_product(Tensor* node, int thread, int threads, void* user) {
+void Hook::run_matmul(Tensor* node, int thread, int threads, void* user) {
   Hook& hook = *static_cast<Hook*>(user);
-  hook.multiplier_.run(product_of(*node, hook.kernels_), thread, threads, node->src[1]);
+  hook.matmul_.run(matmul_op_of(*node, hook.kernels_), thread, threads, node->src[1]);
 }
 
 void Hook::begin(const std::vector<Run>& runs) {
@@ -190,14 +197,14 @@ void Hook::begin(const std::vector<Run>& runs) {
     throw std::invalid_argument("the hook cannot serve these contexts");
   }
   batch_.begin(runs, group, threads_);
-  multiplier_.forget();
+  matmul_.invalidate();
   active_ = true, rows_ = sites_taken_ = sites_run_ = 0;
   for (const Run& run : runs) rows_ += run.tokens;
 }
 
 std::vector<Rope> Hook::ropes() const {
   std::vector<Rope> ropes;
-  for (const Site& site : sites_) ropes.push_back(site.rope);
+  for (const AttentionSite& site : sites_) ropes.push_back(site.rope);
   return ropes;
 }
 

@@ -1,4 +1,4 @@
-// Our attention and matrix products inside stock llama.cpp.
+// Our attention and matmuls inside stock llama.cpp.
 //
 // llama.cpp shows `on_node` every node of its graph before running it. The hook turns the nodes that it
 // serves into custom operations, which then run on ggml's threads. llama.cpp's own cache holds only the
@@ -22,16 +22,18 @@ class Hook {
   static bool on_node(ggml::Tensor* node, bool ask, void* hook);
 
   // Brackets one call of llama_decode. Until a first batch has run outside such a bracket, the hook only
-  // surveys the graph, and so learns the fields below.
+  // probes the graph, and so learns the fields below.
   void begin(const std::vector<Run>& runs);
   // Throws if the graph did not take every layer through the hook.
   void end();
 
-  // Forgets what was surveyed, so that the next graph is.
+  // Forgets what was probed, so that the next graph is.
   void restart();
 
   std::vector<Rope> ropes() const;  // each layer's
   double seconds() const { return batch_.seconds; }
+  // Of the weights that one token is multiplied by, the share that our kernels take.
+  double matmul_share() const { return all_weights_ ? hooked_weights_ / all_weights_ : 0; }
 
   Shape shape{};
   int group = 0;
@@ -39,36 +41,34 @@ class Hook {
   bool movable = true;  // whether every layer's RoPE is understood, so that pages can be shifted
   std::vector<int> visible;  // for each layer, how many keys llama.cpp's mask showed to the first token
 
-  // The weights that one token is multiplied by: all of them, and those that our kernels take.
-  double multiplied = 0, taken = 0;
-
   // What a graph does not tell.
   std::vector<int> windows;  // each layer's sliding window, or 0
   // LongRoPE's, to be set before any graph. llama.cpp would pick them by the size of its cache, which here is a batch.
   std::vector<float> factors;
 
  private:
-  struct Site {
+  struct AttentionSite {
     Hook* hook;
     int index;
     float scale, cap;
     Rope rope;
   };
 
-  void survey(const ggml::Tensor& node);
+  void probe(const ggml::Tensor& node);
   void set_factors(ggml::Tensor& node);
   void take_attention(ggml::Tensor& node);
-  void count_product(const ggml::Tensor& node);
-  void take_product(ggml::Tensor& node);
+  void count_matmul(const ggml::Tensor& node);
+  void take_matmul(ggml::Tensor& node);
   static void run_attention(ggml::Tensor* node, int thread, int threads, void* site);
-  static void run_product(ggml::Tensor* node, int thread, int threads, void* hook);
+  static void run_matmul(ggml::Tensor* node, int thread, int threads, void* hook);
 
   const Kernels& kernels_;
   const int threads_;
   Batch batch_;
-  Multiplier multiplier_;
-  std::deque<Site> sites_;
+  MatmulDriver matmul_;
+  std::deque<AttentionSite> sites_;
   ggml::Tensor factors_{};
+  double all_weights_ = 0, hooked_weights_ = 0;
   bool active_ = false;
   int rows_ = 0, sites_taken_ = 0, sites_run_ = 0;
 };

@@ -27,8 +27,8 @@ struct Scales {
   RunFloats minimums;
 };
 
-// What holds for a type unless it says otherwise.
-struct Plain {
+// The base of every weight type, with the defaults.
+struct WeightType {
   static constexpr int ZERO = 0;
   static constexpr int SPAN = RUN;  // columns that share a scale
   static constexpr bool MINIMUMS = false, WIDE = false;
@@ -62,12 +62,12 @@ INLINE RunFloats leading_halves(const uint8_t* blocks, int block_bytes, int coun
   return (RunFloats)_mm256_cvtph_ps((__m128i)halves);
 }
 
-INLINE RunFloats run_reach(RunFloats top, RunFloats x) {
+INLINE RunFloats run_max_abs(RunFloats top, RunFloats x) {
   return (RunFloats)_mm256_max_ps((__m256)top, (__m256)((RunInts)x & 0x7fffffff));
 }
 
 // Every lane gets the largest.
-INLINE RunFloats spread_largest(RunFloats x) {
+INLINE RunFloats broadcast_max(RunFloats x) {
   __m256 top = _mm256_max_ps((__m256)x, _mm256_permute2f128_ps((__m256)x, (__m256)x, 1));
   top = _mm256_max_ps(top, _mm256_shuffle_ps(top, top, 0x4e));
   return (RunFloats)_mm256_max_ps(top, _mm256_shuffle_ps(top, top, 0xb1));
@@ -81,4 +81,4 @@ INLINE float run_sum(RunFloats x) {
 }
 
 // How many runs a row has in one chunk.
-INLINE int runs_in(const Matmul& m, int chunk) { return least(RUNS, m.columns / RUN - chunk * RUNS); }
+INLINE int runs_in(const Matmul& m, int chunk) { return min(RUNS, m.columns / RUN - chunk * RUNS); }

@@ -31,11 +31,11 @@ struct ShortKernel {
 
   // sums[row][token] += the chunk's products, for one tile of tokens.
   template <int Vectors>
-  static void multiply(const Panel& panel, const Tile& tile, int runs, float* sums, Lookahead& next) {
+  static void multiply(const Panel& panel, const Tile& tile, int runs, float* sums, WeightPrefetcher& next) {
     constexpr int ROWS = WIDTH == 64 || Vectors == 1 ? 8 : Vectors == 2 ? 4 : 3;
     static_assert(PANEL_ROWS % ROWS == 0);
     constexpr int TILE_LINES = (4 * sizeof tile.pairs[0] * ROWS / PANEL_ROWS + 63) / 64;
-    Lookahead ahead = next;
+    WeightPrefetcher ahead = next;
     const uint8_t* start = ahead.at;
     const char* next_tile = (const char*)(&tile + 1);  // the tiles of a wide matrix outgrow the core's own cache
     for (int row = 0; row < PANEL_ROWS; row += ROWS) {
@@ -64,7 +64,8 @@ struct ShortKernel {
     next = ahead;
   }
 
-  static INLINE void multiply(int vectors, const Panel& panel, const Tile& tile, int runs, float* sums, Lookahead& ahead) {
+  static INLINE void multiply(int vectors, const Panel& panel, const Tile& tile, int runs, float* sums,
+                              WeightPrefetcher& ahead) {
     (vectors == 3 ? multiply<3> : vectors == 2 ? multiply<2> : multiply<1>)(panel, tile, runs, sums, ahead);
   }
 };
@@ -74,7 +75,7 @@ struct Gemm16 : ShortKernel {
   static INLINE void unpack(const uint8_t* chunk, int runs, int row, Panel& panel) {
     // scale_shorts(byte << 4, factor) is byte * factor / 2048, and a byte reaches -128.
     constexpr float FACTOR = WEIGHT_RANGE * 16;
-    RunFloats scales = Type::scales(chunk, runs).scales[0], top = spread_largest(run_reach(1e-30f + RunFloats{}, scales));
+    RunFloats scales = Type::scales(chunk, runs).scales[0], top = broadcast_max(run_max_abs(1e-30f + RunFloats{}, scales));
     panel.steps[row] = top[0] * (2048 / FACTOR);
     alignas(32) uint32_t factors[RUNS];
     store(factors, doubled_factors(scales * (FACTOR / top)));

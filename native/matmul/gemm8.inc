@@ -63,8 +63,8 @@ struct Gemm8 {
     if constexpr (Type::MINIMUMS) store(panel.minimums[row], found.minimums);
 #else
     RunFloats top = 1e-12f + RunFloats{};
-    UNROLL for (int span = 0; span < SPANS; span++) top = run_reach(top, found.scales[span]);
-    top = spread_largest(top);
+    UNROLL for (int span = 0; span < SPANS; span++) top = run_max_abs(top, found.scales[span]);
+    top = broadcast_max(top);
     RunFloats inverse = 32767 / top;
     panel.units[row] = top[0] * (1.0f / 32767);
     UNROLL for (int span = 0; span < SPANS; span++) store(panel.scales[row][span], doubled_factors(found.scales[span] * inverse));
@@ -74,13 +74,13 @@ struct Gemm8 {
 
   // sums[row][token] += the chunk's products, for one tile of tokens.
   template <int Vectors>
-  static void multiply(const Panel& panel, const Tile& tile, int runs, float* sums, Lookahead& next) {
+  static void multiply(const Panel& panel, const Tile& tile, int runs, float* sums, WeightPrefetcher& next) {
     constexpr int ROWS = WIDTH == 64 || Vectors == 1 ? 6 : 3;  // whose sums fit the registers
     constexpr int TILE_LINES = (sizeof(Tile) * ROWS / PANEL_ROWS / RUNS + 63) / 64;
-    Lookahead ahead = next;
+    WeightPrefetcher ahead = next;
     const char* next_tile = (const char*)(&tile + 1);  // the tiles of a wide matrix outgrow the core's own cache
     for (int row = 0; row < PANEL_ROWS; row += ROWS) {
-      Floats totals[ROWS][Vectors] = {};
+      Floats acc[ROWS][Vectors] = {};
       for (int run = 0; run < runs; run++) {
         UNROLL for (int i = 0; i < ROWS / 3; i++) ahead.fetch();
         UNROLL for (int i = 0; i < TILE_LINES; i++, next_tile += 64) __builtin_prefetch(next_tile, 0, 2);
@@ -100,9 +100,9 @@ struct Gemm8 {
           }
           UNROLL for (int r = 0; r < ROWS; r++) {
             UNROLL for (int v = 0; v < Vectors; v++) {
-              totals[r][v] += scaled(products[r][v], &panel.scales[row + r][span][run]) * tile.steps[run][v];
-              if constexpr (Type::MINIMUMS) totals[r][v] -= tile.sums[run][v] * panel.minimums[row + r][run];
-              pin(totals[r][v]);
+              acc[r][v] += scaled(products[r][v], &panel.scales[row + r][span][run]) * tile.steps[run][v];
+              if constexpr (Type::MINIMUMS) acc[r][v] -= tile.sums[run][v] * panel.minimums[row + r][run];
+              pin(acc[r][v]);
             }
           }
         }
@@ -110,14 +110,15 @@ struct Gemm8 {
       UNROLL for (int r = 0; r < ROWS; r++) {
         UNROLL for (int v = 0; v < Vectors; v++) {
           float* at = sums + ((row + r) * VECTORS + v) * LANES;
-          store(at, load<Floats>(at) + totals[r][v] * panel.units[row + r]);
+          store(at, load<Floats>(at) + acc[r][v] * panel.units[row + r]);
         }
       }
     }
     next = ahead;
   }
 
-  static INLINE void multiply(int vectors, const Panel& panel, const Tile& tile, int runs, float* sums, Lookahead& ahead) {
+  static INLINE void multiply(int vectors, const Panel& panel, const Tile& tile, int runs, float* sums,
+                              WeightPrefetcher& ahead) {
     (vectors == 2 ? multiply<2> : multiply<1>)(panel, tile, runs, sums, ahead);
   }
 };

@@ -1,4 +1,4 @@
-// A few tokens: the weights stream through once, with the columns along the vector.
+// GEMV, for a few tokens: the weights stream through once, with the columns along the vector.
 
 INLINE RunInts multiply_shorts(RunShorts a, RunShorts b) { return (RunInts)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
 
@@ -24,7 +24,7 @@ struct ByteInputs {
       typedef int64_t Quarters __attribute__((vector_size(32)));
       Quarters eights = (Quarters)_mm256_sad_epu8((__m256i)(runs[run] ^ 0x80), _mm256_setzero_si256()) - 8 * 128;
       halves[0][run] += float(eights[0] + eights[1]);
-      halves[span < RUN][run] += float(eights[2] + eights[3]);
+      halves[span < RUN ? 1 : 0][run] += float(eights[2] + eights[3]);
     }
     steps = load<RunFloats>(found);
     UNROLL for (int i = 0; i < 2; i++) sums[i] = load<RunFloats>(halves[i]) * steps;
@@ -56,7 +56,7 @@ struct Gemv {
   using Inputs = std::conditional_t<Type::WIDE, ShortInputs, ByteInputs>;
   static constexpr int SPANS = RUN / Type::SPAN;
   static constexpr int AT_ONCE = 4;  // tokens whose sums fit the registers
-  static constexpr int MOST_TOKENS = Type::WIDE || WIDTH == 64 ? 8 : 4;  // for more, a tile with spare lanes is faster
+  static constexpr int MAX_TOKENS = Type::WIDE || WIDTH == 64 ? 8 : 4;  // for more, a tile with spare lanes is faster
 
   // The result is [token][chunk].
   static void pack(const Matmul& m, uint8_t* packed) {
@@ -67,7 +67,7 @@ struct Gemv {
   }
 
   template <int Tokens>
-  static INLINE void add_chunk(const uint8_t* chunk, int runs, const Inputs* inputs, int stride, RunFloats (*totals)[2]) {
+  static INLINE void add_chunk(const uint8_t* chunk, int runs, const Inputs* inputs, int stride, RunFloats (*acc)[2]) {
     // The processor's own prefetching stops at every 4 KB.
     UNROLL for (int at = 0; at < CHUNK_BYTES<Type>; at += 64) __builtin_prefetch(chunk + at + 3072);
     Scales found = Type::scales(chunk, runs);
@@ -76,9 +76,9 @@ struct Gemv {
       const Inputs& input = inputs[t * stride];
       UNROLL for (int span = 0; span < SPANS; span++) {
         store(factors[t][span], found.scales[span] * input.steps);
-        if constexpr (Type::ZERO != 0) totals[t][span] -= found.scales[span] * float(Type::ZERO) * input.sums[span];
+        if constexpr (Type::ZERO != 0) acc[t][span] -= found.scales[span] * float(Type::ZERO) * input.sums[span];
       }
-      if constexpr (Type::MINIMUMS) totals[t][1] -= found.minimums * input.sums[0];
+      if constexpr (Type::MINIMUMS) acc[t][1] -= found.minimums * input.sums[0];
     }
     asm("" : "+m"(factors));  // a load spreads a number over the lanes for nothing, and a shuffle would not
     UNROLL for (int run = 0; run < RUNS; run++) {
@@ -87,7 +87,7 @@ struct Gemv {
       UNROLL for (int t = 0; t < Tokens; t++) {
         __m256 factor = _mm256_set1_ps(factors[t][0][run]);
         if constexpr (SPANS == 2) factor = _mm256_blend_ps(factor, _mm256_set1_ps(factors[t][1][run]), 0xf0);
-        totals[t][run % 2] += run_floats(inputs[t * stride].times(codes, run)) * (RunFloats)factor;
+        acc[t][run % 2] += run_floats(inputs[t * stride].times(codes, run)) * (RunFloats)factor;
       }
     }
   }
@@ -97,14 +97,14 @@ struct Gemv {
     const int whole = m.columns / CHUNK, stride = m.chunks;
     for (int row = first_row; row < end_row; row++) {
       const uint8_t* weights = m.weights + row * m.row_bytes;
-      RunFloats totals[Tokens][2] = {};
+      RunFloats acc[Tokens][2] = {};
       for (int chunk = 0; chunk < whole; chunk++, weights += CHUNK_BYTES<Type>) {
-        add_chunk<Tokens>(weights, RUNS, inputs + chunk, stride, totals);
+        add_chunk<Tokens>(weights, RUNS, inputs + chunk, stride, acc);
       }
       if constexpr (Type::BLOCK_COLUMNS < CHUNK) {
-        if (whole < stride) add_chunk<Tokens>(weights, runs_in(m, whole), inputs + whole, stride, totals);
+        if (whole < stride) add_chunk<Tokens>(weights, runs_in(m, whole), inputs + whole, stride, acc);
       }
-      UNROLL for (int t = 0; t < Tokens; t++) m.tokens[token + t].output[row] = run_sum(totals[t][0] + totals[t][1]);
+      UNROLL for (int t = 0; t < Tokens; t++) m.tokens[token + t].output[row] = run_sum(acc[t][0] + acc[t][1]);
     }
   }
 
@@ -113,7 +113,7 @@ struct Gemv {
     int rows = m.count > AT_ONCE ? 2 : end_row - first_row;  // a second pass finds its weights in the cache
     for (int row = first_row; row < end_row; row += rows) {
       for (int t = 0; t < m.count; t += AT_ONCE) {
-        BY_COUNT[least(AT_ONCE, m.count - t) - 1](m, row, least(row + rows, end_row), t, (const Inputs*)packed + t * m.chunks);
+        BY_COUNT[min(AT_ONCE, m.count - t) - 1](m, row, min(row + rows, end_row), t, (const Inputs*)packed + t * m.chunks);
       }
     }
   }

@@ -26,11 +26,11 @@ namespace {
 
 template <class Type>
 constexpr MatmulKernels kernels_of() {
-  using Few = Gemv<Type>;
-  using Many = Gemm<Type, std::conditional_t<Type::WIDE, Gemm16<Type>, Gemm8<Type>>>;
+  using GemvKernel = Gemv<Type>;
+  using GemmKernel = Gemm<Type, std::conditional_t<Type::WIDE, Gemm16<Type>, Gemm8<Type>>>;
   return {Type::TYPE, Type::BLOCK_COLUMNS, Type::BLOCK_BYTES,
-          {Few::MOST_TOKENS, sizeof(typename Few::Inputs), Few::pack, Few::multiply},
-          {Many::TOKENS, sizeof(typename Many::Tile), Many::pack, Many::multiply}};
+          {GemvKernel::MAX_TOKENS, sizeof(typename GemvKernel::Inputs), GemvKernel::pack, GemvKernel::multiply},
+          {GemmKernel::TOKENS, sizeof(typename GemmKernel::Tile), GemmKernel::pack, GemmKernel::multiply}};
 }
 
 constexpr MatmulKernels TYPES[] = {kernels_of<IQ4_XS>(), kernels_of<MXFP4>(), kernels_of<Q4_0>(), kernels_of<Q4_K>(),

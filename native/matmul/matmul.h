@@ -1,4 +1,4 @@
-// Matrix products of quantised weights and float activations: what the kernels offer the driver.
+// Matmuls of quantised weights and float activations: what the kernels offer the driver.
 #pragma once
 
 #include <cstddef>
@@ -30,15 +30,15 @@ struct MatmulKernels {
   int type;  // ggml's number for it
   int block_columns, block_bytes;
 
-  // A few tokens: the weights stream through once, with the columns along the vector.
+  // For a few tokens: the weights stream through once, with the columns along the vector.
   struct Gemv {
-    int most_tokens;
+    int max_tokens;
     size_t chunk_bytes;  // of one token's packed activations
     void (*pack)(const Matmul&, uint8_t* packed);
     void (*multiply)(const Matmul&, int first_row, int end_row, const uint8_t* packed);
   } gemv;
 
-  // Many tokens: they lie along the vector in tiles, which all pass over a panel of weights once it is unpacked.
+  // For many tokens: they lie along the vector in tiles, which all pass over a panel of weights once it is unpacked.
   struct Gemm {
     int tile_tokens;
     size_t tile_bytes;  // of one chunk

@@ -3,8 +3,8 @@
 // Every run has a step of its own, where ggml has one for a whole chunk of a K type.
 INLINE Codes round_to_bytes(const float* x, float& step) {
   RunFloats parts[4], top = 1e-30f + RunFloats{};
-  UNROLL for (int i = 0; i < 4; i++) top = run_reach(top, parts[i] = load<RunFloats>(x + 8 * i));
-  top = spread_largest(top);
+  UNROLL for (int i = 0; i < 4; i++) top = run_max_abs(top, parts[i] = load<RunFloats>(x + 8 * i));
+  top = broadcast_max(top);
   step = top[0] * (1.0f / 127);
   RunFloats inverse = 127 / top;
   __m256i ints[4];
@@ -17,10 +17,10 @@ INLINE Codes round_to_bytes(const float* x, float& step) {
 INLINE float round_to_shorts(const float* x, int count, float range, int16_t* to) {
   typedef int16_t LaneShorts __attribute__((vector_size(LANES * 2)));
   Floats top = splat(1e-30f);
-  for (int i = 0; i < count; i += LANES) top = larger(top, magnitude(load<Floats>(x + i)));
-  float step = largest(top) / range, inverse = 1 / step;
+  for (int i = 0; i < count; i += LANES) top = max(top, abs(load<Floats>(x + i)));
+  float step = reduce_max(top) / range, inverse = 1 / step;
   for (int i = 0; i < count; i += LANES) {
-    store(to + i, __builtin_convertvector(nearest(load<Floats>(x + i) * inverse), LaneShorts));
+    store(to + i, __builtin_convertvector(round_to_ints(load<Floats>(x + i) * inverse), LaneShorts));
   }
   return step;
 }

@@ -19,7 +19,7 @@ void byheart::bind_hook(nb::module_& m) {
       .def_prop_ro("shape", [](const Hook& self) { return Sizes(self.shape.layers, self.shape.heads, self.shape.dim); })
       .def_prop_ro("ropes", &Hook::ropes)
       .def_prop_ro("seconds", &Hook::seconds)
-      .def_prop_ro("matmul_share", [](const Hook& self) { return self.multiplied ? self.taken / self.multiplied : 0; })
+      .def_prop_ro("matmul_share", &Hook::matmul_share)
       .def_rw("windows", &Hook::windows)
       .def_rw("factors", &Hook::factors)
       .def_ro("visible", &Hook::visible)

@@ -1,4 +1,4 @@
-// Sheets and contexts, for Python.
+// KV blocks and contexts, for Python.
 #include "python/bindings.h"
 #include "simd/dispatch.h"
 
@@ -12,38 +12,38 @@ Shape shape_of(Sizes sizes) { return {std::get<0>(sizes), std::get<1>(sizes), st
 
 auto floats(size_t count) { return std::make_shared<std::vector<float>>(count); }
 
-auto decode(const KVBlock& sheet) {
-  auto [layers, heads, dim] = sheet.shape;
-  size_t size = sheet.format(0, 0).tokens, each = size * dim, pages = sheet.shape.pages();
+auto decode(const KVBlock& block) {
+  auto [layers, heads, dim] = block.shape;
+  size_t size = block.format(0, 0).tokens, each = size * dim, pages = block.shape.pages();
   auto numbers = floats(2 * pages * each);
   {
     nb::gil_scoped_release unlocked;
     const Kernels& kernels = *usable_kernels()[0];
     for (size_t i = 0; i < pages; i++) {
-      kernels.decode(sheet.page(0, int(i)), dim, &(*numbers)[i * each], &(*numbers)[(pages + i) * each]);
+      kernels.dequantize(block.page(0, int(i)), dim, &(*numbers)[i * each], &(*numbers)[(pages + i) * each]);
     }
   }
   return view(numbers->data(), {2, size_t(layers), size_t(heads), size, size_t(dim)}, numbers);
 }
 
-auto widths(const KVBlock& sheet) {
+auto widths(const KVBlock& block) {
   auto bits = std::make_shared<std::vector<uint8_t>>();
-  for (int i = 0; i < sheet.shape.pages(); i++) {
-    bits->insert(bits->end(), {sheet.format(0, i).key_bits, sheet.format(0, i).value_bits});
+  for (int i = 0; i < block.shape.pages(); i++) {
+    bits->insert(bits->end(), {block.format(0, i).key_bits, block.format(0, i).value_bits});
   }
-  return view(bits->data(), {size_t(sheet.shape.layers), size_t(sheet.shape.heads), 2}, bits);
+  return view(bits->data(), {size_t(block.shape.layers), size_t(block.shape.heads), 2}, bits);
 }
 
-auto spreads(const KVBlock& sheet, int tokens) {
-  auto numbers = floats(4 * sheet.shape.pages());
+auto spreads(const KVBlock& block, int tokens) {
+  auto numbers = floats(4 * block.shape.pages());
   const Kernels& kernels = *usable_kernels()[0];
-  if (!sheet.is_exact() || tokens < 1 || tokens > sheet.format(0, 0).tokens) {
-    throw std::invalid_argument("spreads are those of an exact sheet's tokens");
+  if (!block.is_exact() || tokens < 1 || tokens > block.format(0, 0).tokens) {
+    throw std::invalid_argument("spreads are those of an exact KV block's tokens");
   }
-  for (int i = 0; i < sheet.shape.pages(); i++) {
-    kernels.measure(sheet.page(0, i), sheet.shape.dim, tokens, reinterpret_cast<Spread*>(&(*numbers)[4 * i]));
+  for (int i = 0; i < block.shape.pages(); i++) {
+    kernels.measure(block.page(0, i), block.shape.dim, tokens, reinterpret_cast<Spread*>(&(*numbers)[4 * i]));
   }
-  return view(numbers->data(), {size_t(sheet.shape.layers), size_t(sheet.shape.heads), 2, 2}, numbers);
+  return view(numbers->data(), {size_t(block.shape.layers), size_t(block.shape.heads), 2, 2}, numbers);
 }
 
 void write(Context& context, const AnyArray& keys, const AnyArray& values, bool decoding) {

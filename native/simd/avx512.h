@@ -2,8 +2,8 @@
 #pragma once
 
 #define HAS_DOT4
-INLINE Floats larger(Floats a, Floats b) { return (Floats)_mm512_max_ps((__m512)a, (__m512)b); }
-INLINE Floats smaller(Floats a, Floats b) { return (Floats)_mm512_min_ps((__m512)a, (__m512)b); }
+INLINE Floats max(Floats a, Floats b) { return (Floats)_mm512_max_ps((__m512)a, (__m512)b); }
+INLINE Floats min(Floats a, Floats b) { return (Floats)_mm512_min_ps((__m512)a, (__m512)b); }
 INLINE Ints dot4(Ints sum, Ints u8, Ints s8) {
   return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)u8, (__m512i)s8);
 }
@@ -18,7 +18,7 @@ INLINE Ints scale_shorts(Ints a, Ints b) { return (Ints)_mm512_mulhrs_epi16((__m
 #endif
 INLINE Floats load_halves(const void* from) { return (Floats)_mm512_cvtph_ps(load<__m256i>(from)); }
 INLINE Ints load_bytes(const void* from) { return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(from)); }
-INLINE Ints nearest(Floats x) { return (Ints)_mm512_cvtps_epi32((__m512)x); }
+INLINE Ints round_to_ints(Floats x) { return (Ints)_mm512_cvtps_epi32((__m512)x); }
 template <bool Signed>
 INLINE void store_bytes(uint8_t* to, const Ints* x) {
   store(to, _mm512_cvtepi32_epi8((__m512i)x[0]));

@@ -2,10 +2,10 @@
 #pragma once
 
 #define HAS_DOT4
-INLINE Floats larger(Floats a, Floats b) { return vmaxq_f32(a, b); }
-INLINE Floats smaller(Floats a, Floats b) { return vminq_f32(a, b); }
+INLINE Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
+INLINE Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
 INLINE Floats load_halves(const void* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
-INLINE Ints nearest(Floats x) { return vcvtnq_s32_f32(x); }
+INLINE Ints round_to_ints(Floats x) { return vcvtnq_s32_f32(x); }
 template <bool Signed>
 INLINE void store_bytes(uint8_t* to, const Ints* x) {
   auto low_halves = [](Ints a, Ints b) { return (uint8x16_t)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b); };

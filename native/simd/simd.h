@@ -52,12 +52,12 @@ INLINE void store(void* to, Vector value) {
   memcpy(to, &value, sizeof value);
 }
 
-INLINE int least(int a, int b) { return a < b ? a : b; }
-INLINE int most(int a, int b) { return a > b ? a : b; }
+INLINE int min(int a, int b) { return a < b ? a : b; }
+INLINE int max(int a, int b) { return a > b ? a : b; }
 INLINE Floats splat(float x) { return x - Floats{}; }
 INLINE Ints splat4(const void* four_bytes) { return load<int32_t>(four_bytes) + Ints{}; }
 INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
-INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
+INLINE Floats abs(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 
 // Keeps a running sum in its register. Left alone, GCC regroups unrolled sums and spills them.
 template <class Vector>
@@ -68,9 +68,10 @@ INLINE void pin([[maybe_unused]] Vector& x) {
 }
 
 // What each set supplies:
+//   max, min      lane by lane
 //   load_halves   LANES float16 values
 //   load_bytes    LANES unsigned bytes
-//   nearest       rounds to integers
+//   round_to_ints to the nearest
 //   store_bytes   narrows 32 integers that fit a byte, signed or not
 //   dot4          adds to each 32-bit lane the products of four unsigned bytes with four signed ones, or
 //   dot2          (where there is no such instruction) gives two of those products in each 16-bit lane
@@ -89,9 +90,9 @@ typedef uint8_t LaneBytes __attribute__((vector_size(LANES)));
 INLINE Ints load_bytes(const void* from) { return __builtin_convertvector(load<LaneBytes>(from), Ints); }
 #endif
 
-// Folds a vector to one number, halving its width until four lanes are left.
+// Reduces a vector to one number, halving its width until four lanes are left.
 template <class Join>
-INLINE float fold(Floats x, Join join) {
+INLINE float reduce(Floats x, Join join) {
   typedef float Four __attribute__((vector_size(16)));
   Four parts[LANES / 4];
   memcpy(parts, &x, sizeof x);
@@ -102,17 +103,17 @@ INLINE float fold(Floats x, Join join) {
   return join(y[0], y[1]);
 }
 
-INLINE float largest(Floats x) {
-  return fold(x, [](auto a, auto b) { return a > b ? a : b; });
+INLINE float reduce_max(Floats x) {
+  return reduce(x, [](auto a, auto b) { return a > b ? a : b; });
 }
 
-INLINE float sum(Floats x) {
-  return fold(x, [](auto a, auto b) { return a + b; });
+INLINE float reduce_sum(Floats x) {
+  return reduce(x, [](auto a, auto b) { return a + b; });
 }
 
 // 2^x for x <= 0, with a relative error of 1e-4.
-INLINE Floats power_of_two(Floats x) {
-  x = larger(x, splat(-80));
+INLINE Floats fast_exp2(Floats x) {
+  x = max(x, splat(-80));
 #ifdef BYHEART_AVX512
   Floats f = (Floats)_mm512_reduce_ps((__m512)x, 9);  // x - floor(x)
   return (Floats)_mm512_scalef_ps((__m512)(((0.07706704f * f + 0.22764499f) * f + 0.69511679f) * f + 1.0f), (__m512)x);
@@ -125,11 +126,11 @@ INLINE Floats power_of_two(Floats x) {
 }
 
 // The larger of `top`, which is not negative, and the magnitude of `x`.
-INLINE Floats reach(Floats top, Floats x) {
+INLINE Floats max_abs(Floats top, Floats x) {
 #ifdef BYHEART_AVX512
   return (Floats)_mm512_range_ps((__m512)top, (__m512)x, 11);
 #else
-  return larger(top, magnitude(x));
+  return max(top, abs(x));
 #endif
 }
 

@@ -9,13 +9,13 @@ namespace byheart::ternary {
 namespace {
 
 constexpr float NORM_EPSILON = 1e-5f;
-constexpr float LARGEST_INPUT = 127 * 256;  // both of its bytes fit a signed one
+constexpr float INPUT_RANGE = 127 * 256;  // both of its bytes fit a signed one
 
 // How many tokens share the unpacking of weights: as many as the registers have room for.
 #ifdef HAS_DOT4
-constexpr int TOGETHER = 4;
+constexpr int TILE_TOKENS = 4;
 #else
-constexpr int TOGETHER = 2;
+constexpr int TILE_TOKENS = 2;
 #endif
 
 // The vector at `at` in a row of `size` numbers, with zeros past its end.
@@ -27,10 +27,10 @@ INLINE Vector fetch(const Number* row, int at, int size) {
   return load<Vector>(rest);
 }
 
-// simd.h's power_of_two is too coarse for this: its error would exceed that of the 16-bit inputs.
+// simd.h's fast_exp2 is too coarse for this: its error would exceed that of the 16-bit inputs.
 INLINE Floats silu(Floats x) {
-  Floats power = smaller(larger(x * -1.44269504f, splat(-100)), splat(100));
-  Ints whole = nearest(power);
+  Floats power = min(max(x * -1.44269504f, splat(-100)), splat(100));
+  Ints whole = round_to_ints(power);
   Floats f = (power - to_floats(whole)) * 0.69314718f;
   Floats near_one = ((((f * (1.0f / 120) + 1.0f / 24) * f + 1.0f / 6) * f + 0.5f) * f + 1.0f) * f + 1.0f;
   return x / (1.0f + (Floats)((Words)near_one + ((Words)whole << 23)));
@@ -38,23 +38,23 @@ INLINE Floats silu(Floats x) {
 
 void quantise(const Inputs& inputs, int token, float* scratch, uint8_t* quantised) {
   int columns = inputs.columns, size = plane_bytes(columns);
-  const float* values = inputs.values + size_t(token) * columns * (1 + inputs.gated);
-  Floats squares{}, peaks{}, poison{};
+  const float* values = inputs.values + size_t(token) * columns * (inputs.gated ? 2 : 1);
+  Floats squares{}, lane_max{}, poison{};
   for (int at = 0; at < size; at += LANES) {
     Floats x = fetch<Floats>(values, at, columns);
     if (inputs.gated) x = silu(x) * fetch<Floats>(values + columns, at, columns);
     squares += x * x;
     if (inputs.norm) x *= fetch<Floats>(inputs.norm, at, columns);
-    peaks = larger(peaks, magnitude(x)), poison += x * 0.0f;
+    lane_max = max(lane_max, abs(x)), poison += x * 0.0f;
     store(scratch + at, x);
   }
-  float peak = largest(peaks), factor = peak > 1e-30f ? LARGEST_INPUT / peak : 0;
+  float abs_max = reduce_max(lane_max), factor = abs_max > 1e-30f ? INPUT_RANGE / abs_max : 0;
   uint8_t* planes = quantised + token * quantised_bytes(columns) + sizeof(Quantised);
   Ints sums[2] = {};
   for (int at = 0; at < size; at += 32) {
     Ints high[32 / LANES], low[32 / LANES];
     UNROLL for (int i = 0; i < 32 / LANES; i++) {
-      Ints x = nearest(load<Floats>(scratch + at + i * LANES) * factor);
+      Ints x = round_to_ints(load<Floats>(scratch + at + i * LANES) * factor);
       high[i] = (x + 128) >> 8, low[i] = x - high[i] * 256;
       sums[0] += high[i], sums[1] += low[i];
     }
@@ -62,8 +62,8 @@ void quantise(const Inputs& inputs, int token, float* scratch, uint8_t* quantise
     store_bytes<true>(planes + size + at, low);
   }
   Quantised& header = reinterpret_cast<Quantised*>(planes)[-1];
-  header = {peak / LARGEST_INPUT + sum(poison), {}};
-  if (inputs.norm) header.unit /= __builtin_sqrtf(sum(squares) / columns + NORM_EPSILON);
+  header = {abs_max / INPUT_RANGE + reduce_sum(poison), {}};
+  if (inputs.norm) header.unit /= __builtin_sqrtf(reduce_sum(squares) / columns + NORM_EPSILON);
   for (int i = 0; i < LANES; i++) header.sums[0] += sums[0][i], header.sums[1] += sums[1][i];
 }
 
@@ -88,11 +88,11 @@ INLINE Partial add_products(Partial sums, Ints codes, Ints bytes) { return sums 
 
 // Adds one base's products to `results`, for Vectors * LANES rows whose words lie `width` apart.
 template <int Tokens, int Vectors>
-INLINE void multiply_tile(const uint32_t* words, int width, float scale, const uint8_t* quantised, int columns,
+INLINE void matmul_tile(const uint32_t* words, int width, float scale, const uint8_t* quantised, int columns,
                           float* results) {
   size_t plane = plane_bytes(columns), each = quantised_bytes(columns);
   int count = padded(columns, 16) / 16;
-  Ints totals[Tokens][2][Vectors] = {};
+  Ints acc[Tokens][2][Vectors] = {};
   for (int first = 0; first < count; first += RUN) {
     Partial sums[Tokens][2][Vectors] = {};
     for (int word = first, end = count - first < RUN ? count : first + RUN; word < end; word++) {
@@ -113,13 +113,13 @@ INLINE void multiply_tile(const uint32_t* words, int width, float scale, const u
       }
     }
     UNROLL for (int i = 0; i < 2 * Tokens; i++) {
-      UNROLL for (int v = 0; v < Vectors; v++) totals[i / 2][i % 2][v] += widen(sums[i / 2][i % 2][v]);
+      UNROLL for (int v = 0; v < Vectors; v++) acc[i / 2][i % 2][v] += widen(sums[i / 2][i % 2][v]);
     }
   }
   UNROLL for (int t = 0; t < Tokens; t++) {
     const Quantised& header = *reinterpret_cast<const Quantised*>(quantised + t * each);
     UNROLL for (int v = 0; v < Vectors; v++) {
-      Floats product = to_floats(totals[t][0][v] - header.sums[0]) * 256.0f + to_floats(totals[t][1][v] - header.sums[1]);
+      Floats product = to_floats(acc[t][0][v] - header.sums[0]) * 256.0f + to_floats(acc[t][1][v] - header.sums[1]);
       float* result = results + t * PANEL_ROWS + v * LANES;
       store(result, load<Floats>(result) + product * (scale * header.unit));
     }
@@ -127,17 +127,17 @@ INLINE void multiply_tile(const uint32_t* words, int width, float scale, const u
 }
 
 template <int Tokens, int Vectors>
-void multiply_tokens(const Panel& panel, const uint8_t* quantised, int columns, float* outputs, size_t stride) {
+void matmul_tokens(const Panel& panel, const uint8_t* quantised, int columns, float* outputs, size_t stride) {
   alignas(64) float results[Tokens * PANEL_ROWS] = {};
   int width = padded(panel.rows, 16);
   for (int base = 0; base < panel.bases; base++) {
     const uint32_t* words = panel.words + base * padded(columns, 16) / 16 * width;
     int row = 0;
     for (; row + Vectors * LANES <= width; row += Vectors * LANES) {
-      multiply_tile<Tokens, Vectors>(words + row, width, panel.scales[base], quantised, columns, results + row);
+      matmul_tile<Tokens, Vectors>(words + row, width, panel.scales[base], quantised, columns, results + row);
     }
     for (; row < width; row += LANES) {
-      multiply_tile<Tokens, 1>(words + row, width, panel.scales[base], quantised, columns, results + row);
+      matmul_tile<Tokens, 1>(words + row, width, panel.scales[base], quantised, columns, results + row);
     }
   }
   for (int t = 0; t < Tokens; t++) {
@@ -146,13 +146,13 @@ void multiply_tokens(const Panel& panel, const uint8_t* quantised, int columns, 
   }
 }
 
-void multiply(const Panel& panel, const uint8_t* quantised, int tokens, int columns, float* outputs, size_t stride) {
+void matmul(const Panel& panel, const uint8_t* quantised, int tokens, int columns, float* outputs, size_t stride) {
   size_t each = quantised_bytes(columns);
   int t = 0;
-  for (; t + TOGETHER <= tokens; t += TOGETHER) {
-    multiply_tokens<TOGETHER, 2>(panel, quantised + t * each, columns, outputs + t * stride, stride);
+  for (; t + TILE_TOKENS <= tokens; t += TILE_TOKENS) {
+    matmul_tokens<TILE_TOKENS, 2>(panel, quantised + t * each, columns, outputs + t * stride, stride);
   }
-  for (; t < tokens; t++) multiply_tokens<1, 4>(panel, quantised + t * each, columns, outputs + t * stride, stride);
+  for (; t < tokens; t++) matmul_tokens<1, 4>(panel, quantised + t * each, columns, outputs + t * stride, stride);
 }
 
 void update(Update u, int first, int end) {
@@ -165,7 +165,7 @@ void update(Update u, int first, int end) {
       for (int at = 0; at < size; at += LANES) {
         sums += fetch<Floats>(u.state + row * size, at, size) * fetch<Floats>(features, at, size);
       }
-      outputs[row] = sum(sums);
+      outputs[row] = reduce_sum(sums);
     }
     for (size_t row = first; row < size_t(end); row++) {
       float step = u.rate * (outputs[row] - features[row]);
@@ -192,14 +192,16 @@ INLINE void score_tile(const Scoring& s, size_t token, size_t row) {
   for (; at + LANES <= s.columns; at += LANES) add(at, LANES);
   if (at < s.columns) add(at, s.columns - at);
   UNROLL for (int t = 0; t < Tokens; t++) {
-    UNROLL for (int r = 0; r < Rows; r++) s.outputs[(token + t) * s.rows + row + r] = sum(sums[t][r]) * s.units[row + r];
+    UNROLL for (int r = 0; r < Rows; r++) {
+      s.outputs[(token + t) * s.rows + row + r] = reduce_sum(sums[t][r]) * s.units[row + r];
+    }
   }
 }
 
 template <int Rows>
 void score_rows(const Scoring& s, int row) {
   int t = 0;
-  for (; t + TOGETHER <= s.tokens; t += TOGETHER) score_tile<TOGETHER, Rows>(s, t, row);
+  for (; t + TILE_TOKENS <= s.tokens; t += TILE_TOKENS) score_tile<TILE_TOKENS, Rows>(s, t, row);
   for (; t < s.tokens; t++) score_tile<1, Rows>(s, t, row);
 }
 
@@ -211,13 +213,13 @@ void score(const Scoring& s, int first, int end) {
 }  // namespace
 
 #if defined(BYHEART_AVX512)
-const Kernels avx512_kernels = {quantise, multiply, update, score};
+const Kernels avx512_kernels = {quantise, matmul, update, score};
 #elif defined(BYHEART_AVX2)
-const Kernels avx2_kernels = {quantise, multiply, update, score};
+const Kernels avx2_kernels = {quantise, matmul, update, score};
 #elif defined(BYHEART_NEON)
-const Kernels neon_kernels = {quantise, multiply, update, score};
+const Kernels neon_kernels = {quantise, matmul, update, score};
 #else
-const Kernels portable_kernels = {quantise, multiply, update, score};
+const Kernels portable_kernels = {quantise, matmul, update, score};
 #endif
 
 }  // namespace byheart::ternary

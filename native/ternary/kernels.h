@@ -61,7 +61,7 @@ struct Kernels {
   // `scratch` has room for plane_bytes(columns) floats. A token with a number that is not finite gets a NaN unit.
   void (*quantise)(const Inputs&, int token, float* scratch, uint8_t* quantised);
   // Adds the products of a panel's rows to outputs[token][stride].
-  void (*multiply)(const Panel&, const uint8_t* quantised, int tokens, int columns, float* outputs, size_t stride);
+  void (*matmul)(const Panel&, const uint8_t* quantised, int tokens, int columns, float* outputs, size_t stride);
   // Takes rows [first, end) of a state through all the tokens, whose features are normalised. Rows are independent.
   void (*update)(Update, int first, int end);
   void (*score)(const Scoring&, int first, int end);

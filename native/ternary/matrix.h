@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "threads/team.h"
+#include "buffer.h"
 #include "ternary/kernels.h"
 
 namespace byheart::ternary {
@@ -17,18 +17,18 @@ class Matrix {
 
   // Adds rows from a checkpoint's bytes [row][column / 4][base]. Matrices that share their inputs are stacked so.
   void append(const uint8_t* packed, int count, int bases, const float* scales) {
-    size_t words_a_row = padded(columns, 16) / 16, bytes_a_row = padded(columns, 4) / 4;
-    size_t size = padded(count, 16) * words_a_row * bases * sizeof(uint32_t);
+    size_t words_per_row = padded(columns, 16) / 16, bytes_per_row = padded(columns, 4) / 4;
+    size_t size = padded(count, 16) * words_per_row * bases * sizeof(uint32_t);
     auto* words = reinterpret_cast<uint32_t*>(buffers_.emplace_back().reserve(size));
     for (int first = 0; first < count; first += PANEL_ROWS) {
       Panel panel{words, {}, bases, rows + first, std::min(PANEL_ROWS, count - first)};
       std::copy_n(scales, bases, panel.scales);
       panels.push_back(panel);
       for (int base = 0; base < bases; base++) {
-        for (size_t at = 0; at < bytes_a_row; at += 4) {
-          const uint8_t* from = packed + (first * bytes_a_row + at) * bases + base;
-          size_t left = std::min<size_t>(4, bytes_a_row - at);
-          for (int row = 0; row < panel.rows; row++) *words++ = word_of(from + row * bytes_a_row * bases, left, bases);
+        for (size_t at = 0; at < bytes_per_row; at += 4) {
+          const uint8_t* from = packed + (first * bytes_per_row + at) * bases + base;
+          size_t left = std::min<size_t>(4, bytes_per_row - at);
+          for (int row = 0; row < panel.rows; row++) *words++ = word_of(from + row * bytes_per_row * bases, left, bases);
           words = std::fill_n(words, padded(panel.rows, 16) - panel.rows, 0);
         }
       }

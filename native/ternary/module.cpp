@@ -8,6 +8,7 @@
 
 namespace nb = nanobind;
 using namespace byheart::ternary;
+using byheart::WorkerPool;
 
 namespace {
 
@@ -33,7 +34,7 @@ void append(Matrix& matrix, Array<const uint8_t, 3> packed, Array<const float, 1
 void multiply(const Operations& self, const Matrix& matrix, Array<const float, 2> inputs, Array<float, 2> outputs,
               std::optional<Array<const float, 1>> norm, bool gated) {
   size_t columns = matrix.columns;
-  require(inputs.shape(1) == columns * (1 + gated) && (!norm || norm->size() == columns));
+  require(inputs.shape(1) == (gated ? 2 * columns : columns) && (!norm || norm->size() == columns));
   require(outputs.shape(0) == inputs.shape(0) && outputs.shape(1) == size_t(size(matrix.rows)));
   nb::gil_scoped_release unlocked;
   self.multiply(matrix, {inputs.data(), norm ? norm->data() : nullptr, gated, size(inputs.shape(0)), matrix.columns}, outputs.data());
@@ -59,7 +60,8 @@ void score(const Operations& self, Array<const int16_t, 2> weights, Array<const 
 
 NB_MODULE(_ternary, m) {
   nb::set_leak_warnings(false);  // a daemon thread may still hold a matrix at exit
-  m.attr("CREW") = nb::make_tuple(uintptr_t(&Crew::parallel), uintptr_t(&Crew::thread), uintptr_t(&Crew::threads));
+  m.attr("CREW") = nb::make_tuple(uintptr_t(&WorkerPool::parallel), uintptr_t(&WorkerPool::thread),
+                                  uintptr_t(&WorkerPool::threads));
 
   nb::class_<Matrix>(m, "Matrix")
       .def("__init__", [](Matrix* self, size_t columns) { new (self) Matrix(size(columns)); })

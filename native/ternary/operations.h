@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "ternary/crew.h"
 #include "ternary/matrix.h"
+#include "threads/worker_pool.h"
 
 namespace byheart::ternary {
 
@@ -17,17 +17,17 @@ class Operations {
     if (threads < 1) throw std::invalid_argument("operations need a thread");
   }
 
-  // Adds the product to outputs[token][row].
+  // Adds the matmul's result to outputs[token][row].
   void multiply(const Matrix& matrix, const Inputs& inputs, float* outputs) const {
     size_t floats = plane_bytes(inputs.columns), quantised_size = inputs.tokens * quantised_bytes(inputs.columns);
     uint8_t* quantised = scratch(quantised_size + threads_ * floats * sizeof(float));
-    share(inputs.tokens, 4, inputs.columns * 64.0, [&](int first, int end) {
-      float* own = reinterpret_cast<float*>(quantised + quantised_size) + Crew::thread() * floats;
+    parallel_for(inputs.tokens, 4, inputs.columns * 64.0, [&](int first, int end) {
+      float* own = reinterpret_cast<float*>(quantised + quantised_size) + WorkerPool::thread() * floats;
       for (int token = first; token < end; token++) kernels_.quantise(inputs, token, own, quantised);
     });
-    share(matrix.panels.size(), 1, double(PANEL_ROWS) * inputs.columns * inputs.tokens, [&](int first, int end) {
+    parallel_for(matrix.panels.size(), 1, double(PANEL_ROWS) * inputs.columns * inputs.tokens, [&](int first, int end) {
       for (int i = first; i < end; i++) {
-        kernels_.multiply(matrix.panels[i], quantised, inputs.tokens, inputs.columns, outputs, matrix.rows);
+        kernels_.matmul(matrix.panels[i], quantised, inputs.tokens, inputs.columns, outputs, matrix.rows);
       }
     });
   }
@@ -43,16 +43,17 @@ class Operations {
       for (int i = 0; i < update.size; i++) normalised[token * update.size + i] = from[i] * factor;
     }
     update.features = normalised;
-    share(update.size, 16, 16.0 * update.size * update.tokens, [&](int first, int end) { kernels_.update(update, first, end); });
+    parallel_for(update.size, 16, 16.0 * update.size * update.tokens,
+                 [&](int first, int end) { kernels_.update(update, first, end); });
   }
 
   void score(const Scoring& s) const {
-    share(s.rows, 16, 8.0 * s.columns * s.tokens, [&](int first, int end) { kernels_.score(s, first, end); });
+    parallel_for(s.rows, 16, 8.0 * s.columns * s.tokens, [&](int first, int end) { kernels_.score(s, first, end); });
   }
 
  private:
-  static constexpr int JOBS_A_THREAD = 4;      // enough for the threads to finish together
-  static constexpr double LEAST_SHARED = 2e5;  // less work is done before another thread has heard of it
+  static constexpr int JOBS_PER_THREAD = 4;      // enough for the threads to finish together
+  static constexpr double MIN_PARALLEL_COST = 2e5;  // less work is done before another thread has heard of it
 
   static const Kernels& named(const std::string& name) {
 #if defined(__x86_64__)
@@ -75,14 +76,14 @@ class Operations {
   // Calls work(first, end) on ranges that cover `count` items and start at multiples of `step`. The `cost` of an
   // item is in ternary weights multiplied.
   template <class Work>
-  void share(int count, int step, double cost, Work work) const {
-    int each = padded(padded(count, JOBS_A_THREAD * threads_) / (JOBS_A_THREAD * threads_), step);
+  void parallel_for(int count, int step, double cost, Work work) const {
+    int each = padded(padded(count, JOBS_PER_THREAD * threads_) / (JOBS_PER_THREAD * threads_), step);
     std::atomic<int> next{0};
     auto take = [&] {
       for (int first; (first = next.fetch_add(each)) < count;) work(first, std::min(first + each, count));
     };
-    bool alone = each >= count || count * cost < LEAST_SHARED;
-    Crew::parallel([](void* data) { (*static_cast<decltype(take)*>(data))(); }, &take, alone ? 1 : threads_, 0);
+    bool alone = each >= count || count * cost < MIN_PARALLEL_COST;
+    WorkerPool::parallel([](void* data) { (*static_cast<decltype(take)*>(data))(); }, &take, alone ? 1 : threads_, 0);
   }
 
   const Kernels& kernels_;

@@ -20,7 +20,7 @@ const Kernels* kernels;
 std::map<int, std::unique_ptr<Context>> contexts;
 // Both last from request to request, as they do in the hook.
 std::unique_ptr<Batch> batch;
-std::unique_ptr<Multiplier> multiplier;
+std::unique_ptr<MatmulDriver> matmul_driver;
 
 int number() {
   int value;
@@ -59,7 +59,7 @@ void use() {
   contexts.clear();
   kernels = usable_kernels().at(number());
   batch = std::make_unique<Batch>(*kernels);
-  multiplier = std::make_unique<Multiplier>();
+  matmul_driver = std::make_unique<MatmulDriver>();
 }
 
 void create() {
@@ -85,16 +85,16 @@ void retract() {
 
 std::string sealed() {
   Context& context = *contexts.at(number());
-  const KVBlock* sheet = context.slots.at(number()).sealed.get();
-  return sheet ? std::string((const char*)sheet->bytes(), sheet->size()) : "";
+  const KVBlock* block = context.slots.at(number()).sealed.get();
+  return block ? std::string((const char*)block->bytes(), block->size()) : "";
 }
 
-// The first page of a sheet.
+// The first page of a KV block.
 std::string decode() {
   Context& context = *contexts.at(number());
   size_t count = context.page_tokens() * context.shape.dim;
   auto keys = blank(count), values = blank(count);
-  kernels->decode(context.slots.at(number()).sealed->page(0, 0), context.shape.dim, keys.data(), values.data());
+  kernels->dequantize(context.slots.at(number()).sealed->page(0, 0), context.shape.dim, keys.data(), values.data());
   return bytes_of(keys) + bytes_of(values);
 }
 
@@ -128,10 +128,10 @@ std::string multiply() {
   auto weights = array<uint8_t>();
   auto inputs = array<float>(), outputs = blank(tokens * chosen * rows);
   auto choices = array<int32_t>();
-  Product product{kernels->find_matmul(type), weights.data(), inputs.data(), outputs.data(), rows, columns, tokens, input_stride,
-                  choices.empty() ? nullptr : choices.data(), experts, chosen, size_t(chosen), choice_input_stride};
-  multiplier->prepare(product, threads);
-  together(threads, [&](int thread) { multiplier->run(product, thread, threads); });
+  MatmulOp op{kernels->find_matmul(type), weights.data(), inputs.data(), outputs.data(), rows, columns, tokens, input_stride,
+              choices.empty() ? nullptr : choices.data(), experts, chosen, size_t(chosen), choice_input_stride};
+  matmul_driver->prepare(op, threads);
+  together(threads, [&](int thread) { matmul_driver->run(op, thread, threads); });
   return bytes_of(outputs);
 }
 

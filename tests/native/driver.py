@@ -56,15 +56,15 @@ class Context:
     def sealed(self, slot):
         return self.driver.ask("sealed", self.id, slot)
 
-    def pages(self, sheet):
-        stream = io.BytesIO(sheet)
+    def pages(self, block):
+        stream = io.BytesIO(block)
         pages = [Page.read(stream, self.shape[2]) for _ in range(self.shape[0] * self.shape[1])]
         assert not stream.read()
         return pages
 
-    def attach(self, sheet, tokens=None, shift=0):
+    def attach(self, block, tokens=None, shift=0):
         tokens = self.size if tokens is None else tokens
-        self.driver.ask("attach", self.id, tokens, shift, sheet)
+        self.driver.ask("attach", self.id, tokens, shift, block)
         self.spans.append(Span(tokens, shift))
         self.follow()
         self.trim(0)
@@ -86,10 +86,10 @@ class Context:
         self.follow()
 
     def follow(self):
-        """Decodes new sheets from their bytes, so that the codec's error is not counted as the kernel's."""
+        """Decodes new blocks from their bytes, so that the codec's error is not counted as the kernel's."""
         for slot, span in enumerate(self.spans):
-            if span.sealed is None and (sheet := self.sealed(slot)):
-                decoded = np.stack([page.decode() for page in self.pages(sheet)], 1)
+            if span.sealed is None and (block := self.sealed(slot)):
+                decoded = np.stack([page.decode() for page in self.pages(block)], 1)
                 span.sealed = decoded.reshape(2, *self.shape[:2], self.size, -1)
 
     def trim(self, kept):

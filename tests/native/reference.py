@@ -135,7 +135,7 @@ class Rope:
 
 @dataclass
 class Span:
-    """One sheet of a context. Its arrays are [keys, values][layer][head][token][channel]."""
+    """One block of a context. Its arrays are [keys, values][layer][head][token][channel]."""
 
     tokens: int = 0
     shift: int = 0

@@ -12,17 +12,17 @@ WIDTHS = (2, 3, 4, 5, 6, 7, 8, EXACT)
 pytestmark = pytest.mark.usefixtures("either")
 
 
-def sheet_of(random, context, bits=(5, 4)):
-    """A sheet that the reference encoded. All its tokens are real, so any that escapes a mask shows."""
+def block_of(random, context, bits=(5, 4)):
+    """A block that the reference encoded. All its tokens are real, so any that escapes a mask shows."""
     run = Run(random, context, context.size)
     keys, values = (x.swapaxes(1, 2).reshape(-1, context.size, context.shape[2]) for x in (run.keys, run.values))
     return b"".join(bytes(Page.encode(*pair, bits)) for pair in zip(keys, values, strict=True))
 
 
-def filled(driver, random, shape, sheets, bits=(5, 4), **policy):
+def filled(driver, random, shape, blocks, bits=(5, 4), **policy):
     context = Context(driver, shape, bits, **policy)
-    for _ in range(sheets):
-        context.attach(sheet_of(random, context, bits))
+    for _ in range(blocks):
+        context.attach(block_of(random, context, bits))
     return context
 
 
@@ -44,37 +44,37 @@ def test_every_pair_of_widths(driver, random):
         check(Run(random, filled(driver, random, (1, 1, dim), 1, bits), 1, group=4), tolerance=ROUNDED)
 
 
-def test_widths_mix_within_a_context_and_a_sheet(driver, random):
+def test_widths_mix_within_a_context_and_a_block(driver, random):
     context, single = Context(driver, (1, 2, 64)), Context(driver, (1, 1, 64))
     for bits in zip(WIDTHS, WIDTHS[::-1], strict=True):
-        context.attach(sheet_of(random, single, bits) + sheet_of(random, single, bits[::-1]))
+        context.attach(block_of(random, single, bits) + block_of(random, single, bits[::-1]))
     check(Run(random, context, 3, group=3), tolerance=ROUNDED)
 
 
 @pytest.mark.parametrize("recent", [0, 1, 3])
 def test_runs_cross_pages(driver, random, recent):
-    """With two bits, a sheet that is seen sealed when it should be exact, or the reverse, is far off."""
+    """With two bits, a block that is seen sealed when it should be exact, or the reverse, is far off."""
     context = Context(driver, (1, 1, 32), (2, 2), recent=recent)
     for tokens in (1, 62, 1, 1, 140, 51, 1, 70):
         near = len(context.spans) + tokens // TOKENS < 2 + recent
         check(Run(random, context, tokens, decoding=True), tolerance=FLOAT if near else ROUNDED, threads=2)
 
 
-def test_a_sheet_whose_original_is_gone_is_seen_sealed(driver, random):
+def test_a_block_whose_original_is_gone_is_seen_sealed(driver, random):
     context = Context(driver, (1, 1, 32), (2, 2), recent=5)
     check(Run(random, context, 200, decoding=False), tolerance=ROUNDED)
     check(Run(random, context, 2, decoding=True), tolerance=ROUNDED)
 
 
 @pytest.mark.parametrize(("bits", "tolerance"), [((5, 4), ROUNDED), ((EXACT, EXACT), FLOAT)])
-def test_short_sheets_are_masked(driver, random, bits, tolerance):
+def test_short_blocks_are_masked(driver, random, bits, tolerance):
     context = Context(driver, (1, 2, 32), bits)
     for tokens in (1, 3, 17, 63):
         check(Run(random, context, tokens), tolerance=tolerance)
         context.close()
-        context.attach(sheet_of(random, context, bits), tokens)
+        context.attach(block_of(random, context, bits), tokens)
     check(Run(random, context, 2), tolerance=tolerance)
-    context.attach(sheet_of(random, context, bits), 5)  # closes the tail itself
+    context.attach(block_of(random, context, bits), 5)  # closes the tail itself
     check(Run(random, context, 2), tolerance=tolerance)
 
 
@@ -88,7 +88,7 @@ def test_threads_split_one_head_and_merge_it(driver, random, bits, tolerance):
 def test_a_split_run_crosses_pages(driver, random):
     context = Context(driver, (1, 1, 32), (EXACT, EXACT))
     for _ in range(6):
-        context.attach(sheet_of(random, context, (EXACT, EXACT)), 1)
+        context.attach(block_of(random, context, (EXACT, EXACT)), 1)
     check(Run(random, context, 130), tolerance=FLOAT, threads=4)
 
 
@@ -97,13 +97,13 @@ def test_shifts(driver, random):
         rope = Rope(10000.0 ** (-np.arange(0, width, 2) / width), split)
         context = Context(driver, (1, 1, 64))
         for shift in (0, 1, 1, 130_001, -77, 0, 9, 9):
-            context.attach(sheet_of(random, context, bits), 40, shift)
+            context.attach(block_of(random, context, bits), 40, shift)
         tolerance = FLOAT if EXACT in bits else ROUNDED
         check(Run(random, context, 2, group=2), tolerance=tolerance, threads=2, rope=rope)
 
 
 def test_sharp_attention(driver, random):
-    """Scores lie hundreds apart, so peaks move from page to page and from part to part."""
+    """Scores lie hundreds apart, so row maxima move from page to page and from part to part."""
     run = Run(random, filled(driver, random, (1, 1, 32), 9, (EXACT, EXACT)), 4, group=8)
     run.queries *= 60
     check(run, tolerance=FLOAT, threads=2)
@@ -113,7 +113,7 @@ def test_company_does_not_change_a_result(driver, random):
     def runs():
         seeded = np.random.default_rng(1)
         sizes = ((25, 1), (0, 66), (2, 5))
-        return [Run(seeded, filled(driver, seeded, (1, 2, 32), sheets), tokens, 2) for sheets, tokens in sizes]
+        return [Run(seeded, filled(driver, seeded, (1, 2, 32), blocks), tokens, 2) for blocks, tokens in sizes]
 
     together = check(*runs(), tolerance=ROUNDED, threads=3)
     reversed_ = attend(*runs()[::-1], threads=3)[::-1]
@@ -122,7 +122,7 @@ def test_company_does_not_change_a_result(driver, random):
         assert all(np.array_equal(alone, other) for other in outputs)
 
 
-def test_a_copy_of_sealed_sheets_attends_the_same(driver, random):
+def test_a_copy_of_sealed_blocks_attends_the_same(driver, random):
     read, copy = Context(driver, (2, 1, 32)), Context(driver, (2, 1, 32))
     attend(Run(random, read, 140))
     read.close()

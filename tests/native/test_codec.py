@@ -10,8 +10,8 @@ from tests.native.reference import EXACT, HEADER, TOKENS, Page, rotate
 LARGEST = 65504
 
 
-def second_sheet(driver, random, dim, bits, tokens=TOKENS):
-    """A run for the first sheet that is compressed."""
+def second_block(driver, random, dim, bits, tokens=TOKENS):
+    """A run for the first block that is compressed."""
     context = Context(driver, (1, 1, dim), bits)
     attend(Run(random, context, 1))
     context.close()
@@ -47,19 +47,19 @@ def check_codec(run):
 @pytest.mark.parametrize("bits", range(2, 9))
 def test_error_is_within_a_step(driver, random, bits):
     for dim, tokens in ((32, 64), (64, 37), (96, 1)):
-        run = second_sheet(driver, random, dim, (bits, 10 - bits), tokens)
+        run = second_block(driver, random, dim, (bits, 10 - bits), tokens)
         run.keys[..., 3] *= 20
-        run.keys[..., 4] += 100  # far from the zeros that follow a short sheet's tokens
+        run.keys[..., 4] += 100  # far from the zeros that follow a short block's tokens
         check_codec(run)
 
 
 def test_head_sizes(driver, random):
     for dim in range(128, 257, 32):
-        check_codec(second_sheet(driver, random, dim, (5, 4), 9))
+        check_codec(second_block(driver, random, dim, (5, 4), 9))
 
 
 def test_keys_keep_their_variance_and_values_their_length(driver, random):
-    run = second_sheet(driver, random, 256, (2, 2))
+    run = second_block(driver, random, 256, (2, 2))
     keys, values = run.keys[0, :, 0].astype(float), run.values[0, :, 0].astype(float)
     ours, plain = seal(run).decode(), Page.encode(keys, values, (2, 2)).decode()
     assert np.mean(plain[0].var(0) / keys.var(0)) > 1.15
@@ -68,7 +68,7 @@ def test_keys_keep_their_variance_and_values_their_length(driver, random):
 
 
 def test_clipping_values_pays(driver, random):
-    run = second_sheet(driver, random, 64, (5, 3))
+    run = second_block(driver, random, 64, (5, 3))
     values = run.values[0, :, 0]
     pages = seal(run), Page.encode(run.keys[0, :, 0], values, (5, 3))
     clipped, whole = (np.linalg.norm(page.decode()[1] - values) for page in pages)
@@ -77,11 +77,11 @@ def test_clipping_values_pays(driver, random):
 
 @pytest.mark.parametrize("bits", [(EXACT, EXACT), (EXACT, 4), (5, EXACT), (5, 4)])
 def test_exact_halves_and_sizes(driver, random, bits):
-    run = second_sheet(driver, random, 64, bits)
+    run = second_block(driver, random, 64, bits)
     run.values[0, :, 0] *= np.geomspace(1e-7, 1e3, TOKENS)[:, None]  # through float16's subnormals
-    page, sheet = seal(run), run.context.sealed(1)
-    assert bytes(page) == sheet
-    assert len(sheet) == PageFormat(*bits).sheet_bytes(run.context.shape)
+    page, block = seal(run), run.context.sealed(1)
+    assert bytes(page) == block
+    assert len(block) == PageFormat(*bits).block_bytes(run.context.shape)
     assert run.context.sealed(0)[:2] == bytes([EXACT, EXACT])
     if bits[0] == EXACT:
         assert np.array_equal(page.keys.codes.T, run.keys[0, :, 0])
@@ -90,7 +90,7 @@ def test_exact_halves_and_sizes(driver, random, bits):
 
 
 def test_sealed_bytes_do_not_depend_on_how_tokens_arrived(driver, random):
-    whole, pieces = (second_sheet(driver, random, 32, (5, 4)) for _ in range(2))
+    whole, pieces = (second_block(driver, random, 32, (5, 4)) for _ in range(2))
     attend(whole)
     for start, end in itertools.pairwise((0, 1, 30, 64)):
         run = Run(random, pieces.context, end - start)
@@ -101,7 +101,7 @@ def test_sealed_bytes_do_not_depend_on_how_tokens_arrived(driver, random):
 
 @pytest.mark.parametrize("kind", ["zero", "constant", "tiny", "huge"])
 def test_degenerate_keys_and_values(driver, random, kind):
-    run = second_sheet(driver, random, 32, (5, 4))
+    run = second_block(driver, random, 32, (5, 4))
     signs = random.choice([-1, 1], run.keys.shape)
     run.keys[:], run.values[:] = {
         "zero": (0, 0),
@@ -122,7 +122,7 @@ def test_degenerate_keys_and_values(driver, random, kind):
 def test_non_finite_input_is_flagged(driver, random, tokens):
     cases = [*itertools.product(("keys", "values"), (np.nan, np.inf, -np.inf), (31,))]
     for side, bad, channels in [*cases, ("values", LARGEST, slice(None))]:  # the last overflows once rotated
-        run = second_sheet(driver, random, 32, (5, 4), tokens)
+        run = second_block(driver, random, 32, (5, 4), tokens)
         getattr(run, side)[0, -2, 0, channels] = bad
         other = Run(random, Context(driver, run.context.shape), 2)
         _, outputs = attend(run, other)
@@ -131,7 +131,7 @@ def test_non_finite_input_is_flagged(driver, random, tokens):
         assert other.context.finite and np.isfinite(outputs).all()
 
 
-def test_damaged_sheets_are_refused(driver, random):
+def test_damaged_blocks_are_refused(driver, random):
     context = Context(driver, (1, 2, 32))
     page = bytes(Page.encode(*random.standard_normal((2, TOKENS, 32)), (5, 4)))
     body = page[HEADER.size :]
@@ -142,9 +142,9 @@ def test_damaged_sheets_are_refused(driver, random):
     damaged += [page + HEADER.pack(5, 4, TOKENS, *units) + body for units in ((np.nan, 1), (1, np.inf))]
     damaged += [HEADER.pack(5, 4, size, 1, 1) + body + page for size in (0, 32, 63, 128, 255)]
     damaged += [page + bytes(Page.encode(*random.standard_normal((2, 32, 32)), (5, 4)))]
-    for sheet in damaged:
-        with pytest.raises(RefusedError, match=r"sheet|page"):
-            context.attach(sheet)
+    for block in damaged:
+        with pytest.raises(RefusedError, match=r"block|page"):
+            context.attach(block)
     for tokens in (-1, 0, 65):
         with pytest.raises(RefusedError, match="at most a page"):
             context.attach(2 * page, tokens)
@@ -156,7 +156,7 @@ def test_noise_behind_a_valid_header_harms_no_other_context(driver, random):
     """The store's checksum finds such damage. The kernel only has to stay within its memory."""
     for bits, unit in itertools.product(((2, 7), (8, 8), (5, 4), (EXACT, EXACT)), (1, -3e38)):
         context = Context(driver, (1, 1, 96))
-        size = PageFormat(*bits).sheet_bytes(context.shape) - HEADER.size
+        size = PageFormat(*bits).block_bytes(context.shape) - HEADER.size
         driver.ask("attach", context.id, TOKENS, 0, HEADER.pack(*bits, TOKENS, unit, unit) + random.bytes(size))
         attend(Run(random, context, 2, group=4))
         check(Run(random, Context(driver, context.shape), 2, group=4), tolerance=6e-4)

@@ -10,7 +10,7 @@ import pytest
 from tests.native import builds
 from tests.native.driver import Context, RefusedError, Run, attend, check
 from tests.native.reference import Rope
-from tests.native.test_attention import WIDTHS, sheet_of
+from tests.native.test_attention import WIDTHS, block_of
 from tests.release.mutations import of_bytes
 
 CASES = round(12 * float(os.environ.get("FUZZ_SCALE", 1)))
@@ -85,7 +85,7 @@ def test_sound_histories_agree_with_the_reference(driver):
         for _ in range(4):
             context = random.choice(history.contexts)
             for _ in range(random.choice([0, 0, 0, 1, 2, 8])):
-                context.attach(sheet_of(history.numbers, context, history.bits()), *history.span(context))
+                context.attach(block_of(history.numbers, context, history.bits()), *history.span(context))
             if random.random() < 0.15:
                 context.close()
             runs = history.runs()
@@ -102,13 +102,13 @@ def test_damage_and_misuse_stay_within_their_memory(driver):
         for _ in range(4):
             context = random.choice(history.contexts)
             for _ in range(random.choice([0, 1, 2, 8])):
-                sheet = bytearray(sheet_of(history.numbers, context, history.bits()))
-                at, count = random.randrange(24, len(sheet)), random.choice([0, 4, 300])
+                block = bytearray(block_of(history.numbers, context, history.bits()))
+                at, count = random.randrange(24, len(block)), random.choice([0, 4, 300])
                 at = random.choice([24, 28, 32, at])  # the first page's two units, its centres, or anywhere
-                sheet[at : at + count] = random.choice([random.randbytes(count), b"\xff" * count])[: len(sheet) - at]
-                sheet = of_bytes(random, sheet, 32) if random.random() < 0.3 else bytes(sheet)
+                block[at : at + count] = random.choice([random.randbytes(count), b"\xff" * count])[: len(block) - at]
+                block = of_bytes(random, block, 32) if random.random() < 0.3 else bytes(block)
                 with suppress(RefusedError):
-                    driver.ask("attach", context.id, *history.span(context), sheet)
+                    driver.ask("attach", context.id, *history.span(context), block)
             runs = history.runs()
             if random.random() < 0.25:
                 spoiled = getattr(runs[0], random.choice(["queries", "keys", "values"]))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.native.driver import Context, RefusedError, Run, attend, check
 from tests.native.reference import EXACT, TOKENS, rotate
-from tests.native.test_attention import FLOAT, ROUNDED, WIDTHS, filled, sheet_of
+from tests.native.test_attention import FLOAT, ROUNDED, WIDTHS, filled, block_of
 
 BOTH = pytest.mark.parametrize(("bits", "tolerance"), [((5, 4), ROUNDED), ((EXACT, EXACT), FLOAT)])
 
@@ -26,7 +26,7 @@ def test_page_sizes(driver, random, size):
 
 
 @pytest.mark.parametrize("first", [0, 1, 2])
-def test_the_first_sheets_stay_exact(driver, random, first):
+def test_the_first_blocks_stay_exact(driver, random, first):
     context = Context(driver, (1, 1, 32), size=32, first=first)
     attend(Run(random, context, 96))
     assert [context.sealed(slot)[0] for slot in range(3)] == [EXACT] * first + [5] * (3 - first)
@@ -37,7 +37,7 @@ def test_the_first_sheets_stay_exact(driver, random, first):
 def test_sliding_windows(driver, random, bits, tolerance):
     for window, tokens in ((1, 2), (5, 9), (64, 1), (65, 30), (150, 1), (100, 3), (1000, 2)):
         context = filled(driver, random, (1, 1, 32), 8, bits)
-        context.attach(sheet_of(random, context, bits), 7)
+        context.attach(block_of(random, context, bits), 7)
         check(Run(random, context, tokens, group=2), tolerance=tolerance, threads=2, window=window)
 
 
@@ -84,7 +84,7 @@ def test_the_selector_takes_each_side_s_likeliest_width(driver, random):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_shortlist_skips_only_pages_without_weight(driver, random, threads):
-    """The query meets one token in the first sheet and one in the sixth. The others' values would show."""
+    """The query meets one token in the first block and one in the sixth. The others' values would show."""
 
     def output(decoding, shortlist):
         seeded = np.random.default_rng(2)

@@ -1,5 +1,5 @@
 // IQ4_XS: a float16 unit, the high two and the low four bits of eight scales, then 256 indices into a table.
-struct IQ4_XS : Plain {
+struct IQ4_XS : WeightType {
   static constexpr int TYPE = ggml::IQ4_XS, BLOCK_COLUMNS = 256, BLOCK_BYTES = 136;
   static constexpr bool WIDE = true;
   static constexpr int8_t LEVELS[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};

@@ -1,5 +1,5 @@
 // MXFP4: a byte of exponent, then 32 floats of 4 bits.
-struct MXFP4 : Plain {
+struct MXFP4 : WeightType {
   static constexpr int TYPE = ggml::MXFP4, BLOCK_COLUMNS = 32, BLOCK_BYTES = 17, ZERO = 12;
   static constexpr uint8_t LEVELS[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};  // doubled, plus ZERO
 

@@ -1,5 +1,5 @@
 // Q4_K: float16 units for the scales and the minimums, eight of each in 6 bits, then 256 codes of 4 bits.
-struct Q4_K : Plain {
+struct Q4_K : WeightType {
   static constexpr int TYPE = ggml::Q4_K, BLOCK_COLUMNS = 256, BLOCK_BYTES = 144;
   static constexpr bool MINIMUMS = true;
 

@@ -1,5 +1,5 @@
 // Q5_0: a float16 scale, the fifth bits of 32 codes, then their low four.
-struct Q5_0 : Plain {
+struct Q5_0 : WeightType {
   static constexpr int TYPE = ggml::Q5_0, BLOCK_COLUMNS = 32, BLOCK_BYTES = 22, ZERO = 16;
 
   static INLINE Codes codes(const uint8_t* chunk, int run) {

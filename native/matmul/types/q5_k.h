@@ -1,5 +1,5 @@
 // Q5_K: the scales and minimums of Q4_K, the fifth bits of 256 codes, then their low four.
-struct Q5_K : Plain {
+struct Q5_K : WeightType {
   static constexpr int TYPE = ggml::Q5_K, BLOCK_COLUMNS = 256, BLOCK_BYTES = 176, ZERO = 16;
   static constexpr bool MINIMUMS = true;
 

@@ -1,5 +1,5 @@
 // Q6_K: the low four bits of 256 codes, their high two, a signed byte of scale for every 16, then a float16 unit.
-struct Q6_K : Plain {
+struct Q6_K : WeightType {
   static constexpr int TYPE = ggml::Q6_K, BLOCK_COLUMNS = 256, BLOCK_BYTES = 210, ZERO = 32, SPAN = 16;
 
   // Four runs share 64 bytes of low bits and 32 of high ones.

@@ -1,5 +1,5 @@
 // Q8_0: a float16 scale, then 32 signed bytes.
-struct Q8_0 : Plain {
+struct Q8_0 : WeightType {
   static constexpr int TYPE = ggml::Q8_0, BLOCK_COLUMNS = 32, BLOCK_BYTES = 34;
   static constexpr bool WIDE = true;
 

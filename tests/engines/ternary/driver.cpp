@@ -24,17 +24,17 @@ static void expect(const char* what, double got, double exact, double tolerance)
   exit(1);
 }
 
-static void check_product(const Operations& operations, int rows, int columns, int bases, int tokens, bool gated) {
+static void check_matmul(const Operations& operations, int rows, int columns, int bases, int tokens, bool gated) {
   int bytes = (columns + 3) / 4;
   std::vector<uint8_t> packed(rows * bytes * bases);
   for (uint8_t& byte : packed) byte = generator();
-  Floats scales = floats(bases), norm = floats(columns), inputs = floats(tokens * columns * (1 + gated));
+  Floats scales = floats(bases), norm = floats(columns), inputs = floats(tokens * columns * (gated ? 2 : 1));
   Floats outputs(tokens * rows);
   Matrix matrix(columns);
   matrix.append(packed.data(), rows, bases, scales.data());
   operations.multiply(matrix, {inputs.data(), gated ? nullptr : norm.data(), gated, tokens, columns}, outputs.data());
   for (int token = 0; token < tokens; token++) {
-    const float* in = &inputs[token * columns * (1 + gated)];
+    const float* in = &inputs[token * columns * (gated ? 2 : 1)];
     double squares = 0;
     for (int c = 0; c < columns; c++) squares += in[c] * in[c];
     std::vector<double> x(columns);
@@ -82,7 +82,7 @@ int main(int, char** arguments) {
   Operations operations(arguments[1], 3);
   const int shapes[][4] = {{1, 1, 1, 1}, {17, 31, 8, 2}, {48, 64, 1, 4}, {65, 33, 2, 7}, {150, 531, 1, 9}};
   for (auto [rows, columns, bases, tokens] : shapes) {
-    for (bool gated : {false, true}) check_product(operations, rows, columns, bases, tokens, gated);
+    for (bool gated : {false, true}) check_matmul(operations, rows, columns, bases, tokens, gated);
     check_update(operations, rows, tokens);
     check_score(operations, rows, columns, tokens);
   }

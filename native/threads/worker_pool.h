@@ -1,41 +1,42 @@
-// Threads that stay between operations. A token takes a hundred of those, each shorter than starting a thread.
+// A pool of threads that stay between operations. A token takes a hundred of those, each shorter than starting a thread.
 //
-// As in OpenMP, a crew belongs to the thread that calls it and ends with that thread, so callers share nothing.
+// As in OpenMP, a pool belongs to the thread that calls it and ends with that thread, so callers share nothing.
 #pragma once
 
 #include <chrono>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 
-#include "threads/team.h"
+#include "threads/barrier.h"
 
-namespace byheart::ternary {
+namespace byheart {
 
-class Crew {
+class WorkerPool {
  public:
-  // These three have the signatures of OpenMP's, so that attention can run on a crew too.
+  // These three have the signatures of OpenMP's, so that attention can run on a pool too.
   static void parallel(void (*work)(void*), void* data, unsigned threads, unsigned /* flags */) {
-    static thread_local Crew crew;
+    static thread_local WorkerPool pool;
     threads_ = threads;
     if (threads == 1) return work(data);
-    if (crew.hired_ != threads) crew.hire(threads);
-    crew.board_->post(work, data);
+    if (pool.size_ != threads) pool.start(threads);
+    pool.shared_->post(work, data);
     work(data);
-    crew.board_->team.meet(threads);
+    pool.shared_->barrier.wait(threads);
   }
   static int thread() { return thread_; }
   static int threads() { return threads_; }
 
-  ~Crew() { dismiss(); }
+  ~WorkerPool() { stop(); }
 
  private:
-  struct Board {
-    void (*work)(void*) = nullptr;  // null dismisses
+  struct Shared {
+    void (*work)(void*) = nullptr;  // null stops the workers
     void* data = nullptr;
     std::atomic<unsigned> round{0};
     std::mutex mutex;
     std::condition_variable posted;
-    Team team;
+    Barrier barrier;
 
     void post(void (*new_work)(void*), void* new_data) {
       std::lock_guard lock(mutex);
@@ -57,31 +58,31 @@ class Crew {
   };
 
   // The threads are detached: Windows destroys a thread's variables under a lock that joining would wait for.
-  void hire(int threads) {
-    dismiss();
-    board_ = std::make_shared<Board>();
-    for (int thread = 1; thread < threads; thread++) std::thread(serve, board_, thread, threads).detach();
-    hired_ = threads;
+  void start(int threads) {
+    stop();
+    shared_ = std::make_shared<Shared>();
+    for (int thread = 1; thread < threads; thread++) std::thread(run_worker, shared_, thread, threads).detach();
+    size_ = threads;
   }
 
-  void dismiss() {
-    if (board_) board_->post(nullptr, nullptr);
-    board_.reset(), hired_ = 0;
+  void stop() {
+    if (shared_) shared_->post(nullptr, nullptr);
+    shared_.reset(), size_ = 0;
   }
 
-  static void serve(std::shared_ptr<Board> board, int thread, int threads) {
+  static void run_worker(std::shared_ptr<Shared> shared, int thread, int threads) {
     thread_ = thread, threads_ = threads;
     for (unsigned seen = 0;; seen++) {
-      board->wait_past(seen);
-      if (!board->work) return;
-      board->work(board->data);
-      board->team.meet(threads);
+      shared->wait_past(seen);
+      if (!shared->work) return;
+      shared->work(shared->data);
+      shared->barrier.wait(threads);
     }
   }
 
   static inline thread_local int thread_ = 0, threads_ = 1;
-  std::shared_ptr<Board> board_;
-  unsigned hired_ = 0;
+  std::shared_ptr<Shared> shared_;
+  unsigned size_ = 0;
 };
 
-}  // namespace byheart::ternary
+}  // namespace byheart
