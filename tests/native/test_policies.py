@@ -7,7 +7,7 @@ import pytest
 
 from tests.native.driver import Context, RefusedError, Run, attend, check
 from tests.native.reference import EXACT, TOKENS, rotate
-from tests.native.test_attention import FLOAT, ROUNDED, WIDTHS, filled, block_of
+from tests.native.test_attention import FLOAT, ROUNDED, WIDTHS, block_of, filled
 
 BOTH = pytest.mark.parametrize(("bits", "tolerance"), [((5, 4), ROUNDED), ((EXACT, EXACT), FLOAT)])
 

@@ -10,11 +10,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Literal
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 import xxhash
 from pydantic import BaseModel, ConfigDict, Field
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load, save
 
 from byheart.errors import InputError
 from byheart.files import replacing
@@ -24,6 +26,7 @@ FORMAT = "byheart-memory"
 VERSION = 1
 MAX_LABEL_BYTES = 16_000_000
 _MANIFEST = "manifest.json"
+_DAMAGE = (BadZipFile, SafetensorError, EOFError, RuntimeError, ValueError, TypeError, LookupError, AttributeError)
 _Line = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 
 
@@ -42,19 +45,16 @@ class Label(BaseModel):
 
 
 def write_archive(memory: Memory, folder: Path, target: Path, *, force: bool = False) -> None:
-    """`folder` has the memory's files."""
+    """Export to `target` the memory whose files are in `folder`."""
     if not memory.checksums:
         raise InputError(f"The memory {memory.name!r} is empty, so there is nothing to export. Have it learn first.")
     label = {"format": FORMAT, "version": VERSION}
     label |= {key: getattr(memory, key) for key in ("name", "model", "weights", "tokens", "files")}
     with replacing(target, overwrite=force) as temporary:
         if memory.kind == TTT:
-            with (folder / STATES).open("rb") as source:
-                header, data = _header(source), source.read()
-            label["checksums"] = {STATES: xxhash.xxh3_128_hexdigest(data)}
-            text = json.dumps({**header, "__metadata__": {"byheart": json.dumps(label)}}).encode()
-            text += b" " * (-len(text) % 8)
-            temporary.write_bytes(len(text).to_bytes(8, "little") + text + data)
+            states = load((folder / STATES).read_bytes())
+            label["checksums"] = {STATES: _data_checksum(save(states))}
+            temporary.write_bytes(save(states, {"byheart": json.dumps(label)}))
             return
         label["checksums"] = {name: memory.checksums[name] for name in LEARNED}
         with ZipFile(temporary, "w", ZIP_STORED, strict_timestamps=False) as archive:
@@ -71,11 +71,12 @@ def read_label(source: Path) -> tuple[str, Label | None]:
         if file.read(4) == b"PK\x03\x04":
             with ZipFile(file) as archive, _member(archive, _MANIFEST, MAX_LABEL_BYTES) as manifest:
                 return LORA, _label(manifest.read(), source)
-        file.seek(0)
-        if not (text := (_header(file).get("__metadata__") or {}).get("byheart")):
+        with safe_open(source, "numpy") as states:
+            text = (states.metadata() or {}).get("byheart")
+        if not text:
             return TTT, None
         label = _label(text, source)
-        if checksum(source, file.tell()) != label.checksums[STATES]:
+        if _data_checksum(source.read_bytes()) != label.checksums[STATES]:
             raise ValueError(STATES)
         return TTT, label
 
@@ -107,13 +108,14 @@ def _member(archive: ZipFile, name: str, limit: int) -> IO[bytes]:
     return archive.open(entry)
 
 
-def _header(file: IO[bytes]) -> dict[str, Any]:
-    if (length := int.from_bytes(file.read(8), "little")) > MAX_LABEL_BYTES:
-        raise ValueError("header")
-    return dict(json.loads(file.read(length)))
+def _data_checksum(content: bytes) -> str:
+    """The checksum of all that follows the header of a safetensors file."""
+    return xxhash.xxh3_128_hexdigest(content[8 + int.from_bytes(content[:8], "little") :])
 
 
 def _label(text: str | bytes, source: Path) -> Label:
+    if len(text) > MAX_LABEL_BYTES:
+        raise ValueError("label")
     fields = json.loads(text)
     if fields["format"] == FORMAT and fields["version"] > VERSION:
         raise InputError(f"{source} was exported by a newer byheart. Upgrade byheart.")
@@ -126,7 +128,7 @@ def _distrusting(source: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (BadZipFile, EOFError, RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"Cannot import {source}: it is damaged, or is no memory. Make it again with `byheart memories export`."
         ) from error

@@ -75,10 +75,9 @@ def decode(data: bytes, name: str) -> Memory:
     raise DamagedMemoryError(name, "its manifest does not match its checksum")
 
 
-def checksum(path: Path, start: int = 0) -> str:
+def checksum(path: Path) -> str:
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        file.seek(start)
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()

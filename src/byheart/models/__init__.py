@@ -1,9 +1,9 @@
 """From a name to a GGUF file or a folder: presets, downloads, imports and adapters."""
 
-from byheart.models.adapters import resolve_adapter
+from byheart.models.adapter_lookup import resolve_adapter
 from byheart.models.digests import digest
 from byheart.models.listing import ModelEntry, describe, list_models, remove_model
-from byheart.models.lookup import resolve
+from byheart.models.lookup import NotDownloadedError, resolve
 from byheart.models.names import DEFAULT_MODEL, PRESETS, ModelName, parse_name
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "PRESETS",
     "ModelEntry",
     "ModelName",
+    "NotDownloadedError",
     "describe",
     "digest",
     "list_models",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from byheart.errors import ModelError
 from byheart.models.adapters import CONFIG, WEIGHTS
-from byheart.models.installed import snapshots
-from byheart.models.lookup import TEXT_FILES
+from byheart.models.discovery import snapshots
+from byheart.models.lookup import TEXT_FILES, NotDownloadedError
 from byheart.models.names import DEFAULT_MODEL, PRESETS, split_hub
 from byheart.models.safetensors import INDEX, SINGLE, read_json, weight_files
 
@@ -39,7 +39,7 @@ def resolve_folder(
     if cached := next((folder for folder in snapshots(name) if _is_whole(folder, code)), None):
         return cached
     if not download:
-        raise ModelError(f"{name} is not downloaded yet. Use it once with `byheart ask -m`.")
+        raise NotDownloadedError(f"{name} is not downloaded yet. Use it once with `byheart ask -m`.")
     return _download(name, progress or (lambda line: None), code, check)
 
 
@@ -50,7 +50,7 @@ def resolve_peft(name: str, *, download: bool = True) -> Path:
         folder = next((each for each in snapshots(name) if _has(each, CONFIG, WEIGHTS)), None)
         if not folder:
             if not download:
-                raise ModelError(f"The adapter {name} is not downloaded yet. Ask with it once.")
+                raise NotDownloadedError(f"The adapter {name} is not downloaded yet. Ask with it once.")
             from byheart.models import hub
 
             if {CONFIG, WEIGHTS} <= set(hub.files(name, CONFIG)):

@@ -1,20 +1,21 @@
 """Downloads from Hugging Face into its own cache, silently, with errors of one line."""
 
-import io
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import errors, hf_hub_download, model_info
-from tqdm import tqdm
+from huggingface_hub.utils.tqdm import tqdm as hub_progress
 
 from byheart.errors import ModelError
+from byheart.models.discovery import hub_cache, snapshots
 from byheart.models.header import shard_names
-from byheart.models.installed import hub_cache, snapshots
 
 _TIMEOUT = 30  # seconds
+_REPORT_SECONDS = 0.5
 
 
 class UnreachableError(ModelError):
@@ -36,8 +37,8 @@ def fetch(repo: str, names: list[str], progress: Callable[[str], None]) -> Path:
     """Download files, and return the folder that holds the repository."""
     for name in names:
         with _request(repo, name):
-            bar = _bar(f"Downloading {repo}/{name}", progress)
-            path = Path(str(hf_hub_download(repo, name, cache_dir=hub_cache(), tqdm_class=bar)))
+            reporter = _reporter(f"Downloading {repo}/{name}", progress)
+            path = Path(str(hf_hub_download(repo, name, cache_dir=hub_cache(), tqdm_class=reporter)))
     return path.parents[name.count("/")]
 
 
@@ -52,16 +53,24 @@ def _list(repo: str) -> list[str]:
         return [file.rfilename for file in model_info(repo, timeout=_TIMEOUT).siblings or []]
 
 
-def _bar(label: str, progress: Callable[[str], None]) -> Any:
-    class Bar(tqdm):  # type: ignore[type-arg]
-        def __init__(self, *args: Any, **options: Any) -> None:
-            options.update(file=io.StringIO(), disable=False, mininterval=0.5)
-            super().__init__(*args, **options)
+def _reporter(label: str, progress: Callable[[str], None]) -> Any:
+    """A class to stand in for the hub's progress bar. It draws nothing, and gives `progress` a line now and then."""
 
-        def display(self, *args: Any, **options: Any) -> None:
+    class Reporter(hub_progress):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"disable": True})  # type: ignore[no-untyped-call]
+            self._report()
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            if self.n == self.total or time.monotonic() >= self._due:
+                self._report()
+
+        def _report(self) -> None:
+            self._due = time.monotonic() + _REPORT_SECONDS
             progress(f"{label}: {self.n / 1e6:.0f} of {(self.total or self.n) / 1e6:.0f} MB")
 
-    return Bar
+    return Reporter
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from typing import Any
 
 from byheart.errors import ModelError
 from byheart.models.conversions import Conversion, conversions
+from byheart.models.discovery import installed
 from byheart.models.header import read_model, shards
-from byheart.models.installed import installed
 from byheart.models.lookup import locate, resolve
 from byheart.models.names import DEFAULT_WEIGHTS, PRESETS
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from byheart.errors import ModelError
 from byheart.models.conversions import Conversion
 from byheart.models.digests import recall
+from byheart.models.discovery import find_installed, ggufs, snapshots
 from byheart.models.header import read_model, shard_names, shards
-from byheart.models.installed import find_installed, ggufs, snapshots
 from byheart.models.names import (
     DEFAULT_MODEL,
     DEFAULT_WEIGHTS,
@@ -30,6 +30,10 @@ TEXT_FILES = (
 )
 
 
+class NotDownloadedError(ModelError):
+    """A model or adapter has still to be downloaded or converted, and the caller did not allow that."""
+
+
 @dataclass(frozen=True)
 class Remote:
     """Something on the hub: one file, or else the repository's weights of one type."""
@@ -47,7 +51,7 @@ def resolve(name: str, home: Path, *, download: bool = True, progress: Callable[
         return place.path
     if not isinstance(place, Path):
         if not download:
-            raise ModelError(f"{name} is not downloaded or imported yet. Use it once with `byheart ask -m`.")
+            raise NotDownloadedError(f"{name} is not downloaded or imported yet. Use it once with `byheart ask -m`.")
         place = _import(place, report) if isinstance(place, Conversion) else _download(place, home, report)
     if not recall(place, home).get("model"):
         read_model(place)

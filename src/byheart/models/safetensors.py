@@ -1,6 +1,6 @@
 """Reads a folder as transformers and PEFT save it.
 
-The safetensors package cannot give bfloat16 to NumPy, and most models are saved in that type.
+The safetensors package parses and checks the files. It cannot give bfloat16 to NumPy, so the data is mapped here.
 """
 
 import json
@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from byheart.errors import ModelError
 
@@ -20,11 +22,13 @@ SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 FLOATS = ("F64", "F32", "F16", "BF16")
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "U8": "u1", "BF16": "<u2"}
-_MAX_HEADER = 100_000_000  # the format's own limit
+_DAMAGE = (SafetensorError, ValueError, TypeError, AttributeError, IndexError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """A tensor in a file, which is read only when asked for."""
+
     path: Path
     offset: int
     dtype: str
@@ -36,7 +40,7 @@ class Tensor:
     def split(self, count: int) -> list["Tensor"]:
         """Its rows, in equal parts."""
         shape = (self.shape[0] // count, *self.shape[1:])
-        size = math.prod(shape) * np.dtype(_TYPES[self.dtype]).itemsize
+        size = _byte_count(self.dtype, shape)
         return [Tensor(self.path, self.offset + part * size, self.dtype, shape) for part in range(count)]
 
     def read(self, rows: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float32]:
@@ -52,10 +56,18 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Download or save it again.") from error
+        raise ModelError(f"Cannot read {path}: {error.strerror or error}. Download or save it again.") from error
     except KeyError as error:
         raise ModelError(f"{path} lacks {error}. Download or save it again.") from error
-    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
+    except (
+        SafetensorError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        IndexError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise ModelError(f"{path} is cut short or damaged. Download or save it again.") from error
 
 
@@ -75,34 +87,26 @@ def weight_files(folder: Path) -> list[str]:
 
 
 def read_tensors(path: Path, types: Collection[str] = FLOATS) -> dict[str, Tensor]:
-    with reading(path), path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        entries = json.loads(file.read(min(length, _MAX_HEADER, path.stat().st_size)))
-        entries.pop("__metadata__", None)
-        tensors = {}
-        for name, entry in entries.items():
-            if entry["dtype"] not in types:
-                raise ModelError(f"{path} holds {name} as {entry['dtype']}. Use unquantised weights, or a GGUF.")
-            if not all(type(number) is int and number >= 0 for number in (*entry["shape"], *entry["data_offsets"])):
-                raise ValueError(name)
-            tensor = Tensor(path, 8 + length + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
-            size = math.prod(tensor.shape) * np.dtype(_TYPES[tensor.dtype]).itemsize
-            start, end = entry["data_offsets"]
-            if not 8 + length <= tensor.offset <= path.stat().st_size - size or end - start != size:
-                raise ModelError(f"{path} is cut short or damaged, at {name}. Download or save it again.")
-            tensors[name] = tensor
-        return tensors
+    """The tensors of a file, in the order of their data. One that is not of `types` is refused."""
+    tensors = {}
+    # Python opens it first, since safe_open calls every file that it cannot open missing.
+    with reading(path), path.open("rb") as raw, safe_open(path, "numpy") as file:
+        # safe_open has checked that the tensors follow the header, and each other, with no gaps.
+        offset = 8 + int.from_bytes(raw.read(8), "little")
+        for name in file.offset_keys():
+            entry = file.get_slice(name)
+            dtype, shape = entry.get_dtype(), tuple(entry.get_shape())
+            if dtype not in types:
+                raise ModelError(f"{path} holds {name} as {dtype}. Use unquantised weights, or a GGUF.")
+            tensors[name] = Tensor(path, offset, dtype, shape)
+            offset += _byte_count(dtype, shape)
+    return tensors
 
 
 def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Arrays of floats or bytes. uint16 is taken for the bits of bfloat16."""
-    types = {np.dtype(code): name for name, code in _TYPES.items()}
-    entries, at = {}, 0
-    for name, array in arrays.items():
-        entries[name] = {"dtype": types[array.dtype], "shape": array.shape, "data_offsets": [at, at + array.nbytes]}
-        at += array.nbytes
-    header = json.dumps(entries).encode()
-    header += b" " * (-len(header) % 8)
-    with path.open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        file.writelines(array.tobytes() for array in arrays.values())
+    # `save` takes each array's memory as it lies, whatever its strides.
+    path.write_bytes(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
+
+
+def _byte_count(dtype: str, shape: tuple[int, ...]) -> int:
+    return math.prod(shape) * np.dtype(_TYPES[dtype]).itemsize

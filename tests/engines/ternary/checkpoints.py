@@ -3,9 +3,8 @@
 import json
 
 import numpy as np
+from safetensors import TensorSpec, serialize
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
-from byheart.models.safetensors import write_tensors
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -77,11 +76,21 @@ def respelled(entries):
     return {other(name): value for name, value in entries.items()}
 
 
+def serialized(tensors):
+    """As safetensors, with uint16 taken for the bits of bfloat16."""
+    arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
+    specs = {}
+    for name, array in arrays.items():
+        dtype = "bfloat16" if array.dtype == np.uint16 else array.dtype.name
+        specs[name] = TensorSpec(dtype=dtype, shape=array.shape, data_ptr=array.ctypes.data, data_len=array.nbytes)
+    return serialize(specs)
+
+
 def write(path, config, tensors, *, chat=False, file="model.safetensors"):
     """The tokenizer has a token for each byte, and ChatML's two."""
     path.mkdir(parents=True, exist_ok=True)
     (path / "config.json").write_text(json.dumps(config))
-    write_tensors(path / file, tensors)
+    (path / file).write_bytes(serialized(tensors))
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: token for token, letter in enumerate(letters)}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()

@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from byheart.engines import ternary
 from byheart.engines.base import Step
+from byheart.engines.ternary.states import read_states, write_states
 from byheart.errors import InputError, ModelError
 from byheart.models import ModelName, parse_name
-from byheart.models.states import read_states, write_states
 from byheart.pages import EXACT
 from tests.engines.ternary import checkpoints, reference
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from byheart.engines.base import Adapter, Step
+from byheart.engines.ternary.states import read_states, write_states
 from byheart.errors import InputError, ModelError
-from byheart.models.states import read_states, write_states
 from byheart.pages import EXACT, PageFormat, instruction_sets
 from tests.engines.ternary import checkpoints, reference
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from byheart.engines.base import MOST_LOGITS, Adapter, Logits, SnapshotEngine, Step, Tokenizer
 from byheart.engines.ternary.checkpoint import Floats
 from byheart.engines.ternary.network import Mixer, Network
+from byheart.engines.ternary.states import States, read_states
 from byheart.errors import InputError, ModelError
-from byheart.models.states import States, read_states
 from byheart.models.ternary import CONFIG
 from byheart.settings import Settings
 

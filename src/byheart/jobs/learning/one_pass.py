@@ -8,9 +8,9 @@ from pathlib import Path
 
 from byheart.app.memories.manager import require_states
 from byheart.app.packs.manager import Report
+from byheart.engines.ternary.states import read_states, write_states
 from byheart.engines.ternary.ttt import TttEngine
 from byheart.files import replacing
-from byheart.models.states import read_states, write_states
 from byheart.packs import Document
 from byheart.runtime.runner import Runner
 

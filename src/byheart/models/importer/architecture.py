@@ -1,11 +1,13 @@
 """A config.json, in llama.cpp's terms."""
 
+import functools
 import math
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gguf import MODEL_ARCH, get_tensor_name_map
 from numpy.typing import NDArray
 
 from byheart.errors import ModelError
@@ -20,30 +22,11 @@ FAMILIES = {name: name for name in ("llama", "qwen2", "qwen3", "gemma2", "granit
 REMEDY = "Use a GGUF of this model, or put `transformers:` before its name."
 FUSED = "ffn_gate_up"  # the rows of ffn_gate and then those of ffn_up, which llama.cpp takes apart
 _IMPORTED = FAMILIES | {"phi3": "phi3"}
-_MODULES = {
-    "model.embed_tokens": "token_embd",
-    "model.norm": "output_norm",
+# What gguf's table lacks: the output of a model that llama.cpp always ties, and the MLP of Granite 4.
+_EXTRA_NAMES = {
     "lm_head": "output",
-    "input_layernorm": "attn_norm",
-    "self_attn.q_proj": "attn_q",
-    "self_attn.k_proj": "attn_k",
-    "self_attn.v_proj": "attn_v",
-    "self_attn.o_proj": "attn_output",
-    "post_attention_layernorm": "ffn_norm",
-    "mlp.gate_proj": "ffn_gate",
-    "mlp.up_proj": "ffn_up",
-    "mlp.down_proj": "ffn_down",
-    "self_attn.q_norm": "attn_q_norm",
-    "self_attn.k_norm": "attn_k_norm",
-    "self_attn.qkv_proj": "attn_qkv",
-    "mlp.gate_up_proj": "ffn_up",
-    "shared_mlp.input_linear": FUSED,
-    "shared_mlp.output_linear": "ffn_down",
-}
-_GEMMA_MODULES = _MODULES | {
-    "post_attention_layernorm": "post_attention_norm",
-    "pre_feedforward_layernorm": "ffn_norm",
-    "post_feedforward_layernorm": "post_ffw_norm",
+    "model.layers.0.shared_mlp.input_linear": f"blk.0.{FUSED}",
+    "model.layers.0.shared_mlp.output_linear": "blk.0.ffn_down",
 }
 _ROPE_TYPES = {
     "llama": ("linear", "yarn", "llama3"),
@@ -62,8 +45,17 @@ _FIXED_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True, "mscale": None
 def gguf_name(module: str, architecture: str = "llama") -> str | None:
     """llama.cpp's name for one of transformers' modules."""
     layer = re.fullmatch(r"model\.layers\.(\d+)\.(.+)", module)
-    name = (_GEMMA_MODULES if architecture.startswith("gemma") else _MODULES).get(layer[2] if layer else module)
-    return f"blk.{layer[1]}.{name}" if layer and name else name
+    if not layer:
+        return _tensor_names(architecture).get(module)
+    name = _tensor_names(architecture).get(f"model.layers.0.{layer[2]}")
+    return name and name.replace("blk.0.", f"blk.{layer[1]}.")
+
+
+@functools.cache
+def _tensor_names(architecture: str) -> dict[str, str]:
+    """llama.cpp's names for the modules of a model with one layer."""
+    table = get_tensor_name_map(MODEL_ARCH[architecture.upper()], 1)
+    return {module: name for module, (_, name) in table.mapping.items()} | _EXTRA_NAMES
 
 
 def unfused(name: str) -> list[str]:
@@ -191,8 +183,8 @@ class Architecture:
         }
 
     def _check_smollm3(self) -> None:
-        """llama.cpp leaves RoPE out of every fourth layer, whatever the file says."""
-        turned = [int((layer + 1) % 4 != 0) for layer in range(self._layers)]
+        """Require that every fourth layer has no RoPE, as llama.cpp assumes whatever the file says."""
+        turned = [0 if layer % 4 == 3 else 1 for layer in range(self._layers)]
         self._require("no_rope_layers", self._config["no_rope_layers"], turned)
 
     def _rope(self) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from byheart.errors import ModelError
 from byheart.models.adapters import CONFIG, WEIGHTS, check_fit
+from byheart.models.discovery import snapshots
 from byheart.models.header import Header
 from byheart.models.importer.architecture import FAMILIES, gguf_name, row_order, unfused
 from byheart.models.importer.writer import Layout, write_gguf
-from byheart.models.installed import snapshots
 from byheart.models.safetensors import Tensor, read_json, read_tensors, reading
 
 # Each of these makes an adapter something other than "add B·A to a weight".
