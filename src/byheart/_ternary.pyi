@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
 
-CREW: tuple[int, int, int]  # lends the threads of Operations to pages.Attention, in place of OpenMP's
+CREW: tuple[int, int, int]  # the entry points of the worker pool, which pages.Attention takes in place of OpenMP's
 
 class Matrix:
     rows: int
@@ -13,12 +13,12 @@ class Matrix:
         """Add rows, as a checkpoint packs them: [row][column / 4][base]."""
 
 class Operations:
-    """Safe to call from any thread. Arrays are contiguous, with a row for each token."""
+    """The ternary kernels, which any thread may call. Arrays are contiguous, with a row for each token."""
 
     def __init__(self, kernels: str, threads: int, /) -> None:
         """`kernels` must come from pages.choose_kernels."""
     def multiply(self, matrix: Matrix, inputs: _Floats, outputs: _Floats, norm: _Floats | None, gated: bool, /) -> None:
-        """Add to `outputs`. `norm` is an RMSNorm's weights. Gated inputs (a, b) stand for silu(a) * b."""
+        """Add the matmul to `outputs`. `norm` is an RMSNorm's weights. Gated inputs (a, b) stand for silu(a) * b."""
     def update(self, state: _Floats, features: _Floats, outputs: _Floats, rate: float, /) -> None:
         """The `ttt` layer between its two matrices."""
     def score(self, weights: NDArray[np.int16], units: _Floats, inputs: _Floats, outputs: _Floats, /) -> None: ...

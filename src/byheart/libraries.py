@@ -24,7 +24,7 @@ _CUDA_FILES = (
 
 @functools.cache
 def import_llama() -> None:
-    """Call this before anything imports llama_cpp."""
+    """Load llama.cpp and the CUDA libraries that it needs. Call this before anything imports llama_cpp."""
     if any(any(folder.glob("lib/*ggml-cuda*")) for folder in _folders("llama_cpp")):
         for file in [file for pattern in _CUDA_FILES for folder in _folders("nvidia") for file in folder.glob(pattern)]:
             # The loader does not search pip's folders, but it accepts a library of the right name that is loaded.

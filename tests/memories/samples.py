@@ -15,7 +15,7 @@ TARGETS = {"self_attn.v_proj": "attn_v", "mlp.down_proj": "ffn_down"}
 
 
 def lora(folder, model, seed, edit=lambda tensors: None):
-    """Write what studying leaves. `edit` may change the tensors."""
+    """Write what training leaves. `edit` may change the tensors."""
     rng, shapes, tensors = np.random.default_rng(seed), read_model(model).shapes, {}
     for layer in range(2):
         for module, target in TARGETS.items():

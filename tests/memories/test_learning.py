@@ -1,16 +1,16 @@
-"""`learn` for ordinary models: around a scripted study, and once for real."""
+"""`learn` for ordinary models: around a scripted pipeline, and once for real."""
 
 import pytest
 
 import byheart
 from byheart.jobs.learning import pipeline, source
-from byheart.jobs.learning.evaluation import Proof
+from byheart.jobs.learning.evaluation import Evaluation
 from tests.memories.samples import QUESTION, lora, stored
 
 
 @pytest.fixture
-def lessons(monkeypatch, tiny_path):
-    """What each study found: the files in its work folder, and whether it had a former revision."""
+def runs(monkeypatch, tiny_path):
+    """What each run found: the files in its work folder, and whether it had a former revision."""
     found = []
 
     def scripted(runner, documents, work, *, serve, former, seconds, progress):
@@ -19,9 +19,9 @@ def lessons(monkeypatch, tiny_path):
         if progress:
             progress("training", 1, 2)
         serve(lora(work, tiny_path, len(found)))
-        return Proof(4, 0, 3, 0, 0, 0, 5, 0, [], drift=0.01, tokens=len(documents[0].text), unstudied=[], notes=[])
+        return Evaluation(4, 0, 3, 0, 0, 0, 5, 0, [], drift=0.01, tokens=len(documents[0].text), unstudied=[], notes=[])
 
-    monkeypatch.setattr(pipeline, "study", scripted)
+    monkeypatch.setattr(pipeline, "learn_lora", scripted)
     return found
 
 
@@ -29,7 +29,7 @@ def ask(model):
     return model.ask(QUESTION, memory="ferry", max_tokens=8)
 
 
-def test_the_former_revision_serves_until_the_next_is_whole(model, lessons):
+def test_the_former_revision_serves_until_the_next_is_whole(model, runs):
     model.learn("ferry", texts={"a": "First."})
     first, meanwhile = ask(model), []
     memory = model.learn("ferry", texts={"b": "Second."}, progress=lambda *_: meanwhile.append(ask(model)))
@@ -37,10 +37,10 @@ def test_the_former_revision_serves_until_the_next_is_whole(model, lessons):
     assert [(answer.text, answer.trace["memory"]["revision"]) for answer in meanwhile] == [(first.text, 1)]
     assert second.text != first.text and second.usage.cached_tokens == 0
     assert (memory.revision, memory.tokens, memory.files) == (2, 13, ["a", "b"])
-    assert lessons == [(set(), None), (set(), True)]
+    assert runs == [(set(), None), (set(), True)]
 
 
-def test_an_interrupted_study_finds_its_checkpoint(home, model, lessons):
+def test_an_interrupted_run_finds_its_checkpoint(home, model, runs):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -49,11 +49,11 @@ def test_an_interrupted_study_finds_its_checkpoint(home, model, lessons):
         model.learn("ferry", texts="Second.", progress=interrupt)
     assert model.memories.show("ferry") == former
     model.learn("ferry", texts="Second.")
-    assert lessons[-1] == ({"checkpoint"}, True)
+    assert runs[-1] == ({"checkpoint"}, True)
     assert "checkpoint" not in {path.name for path in stored(home)}
 
 
-def test_the_command_prints_the_proof(run, notes, lessons):
+def test_the_command_prints_the_proof(run, notes, runs):
     assert "Closed-book quiz: 3 of 4 right, from 0 before." in run("learn", "ferry", notes).out
     assert run("learn", "ferry", notes, "--json").json["proof"]["after"] == 3
 

@@ -9,16 +9,16 @@ from dataclasses import replace
 import pytest
 
 from byheart.errors import InputError, NotFoundError, StoreError
-from byheart.memories import Memories, Memory
+from byheart.memories import Memory, MemoryStore
 from tests.memories.samples import flip, stored
 
 # Adds one token in each revision, whose two files both hold the count. It dies at its nth rename, if n is given.
 WRITER = """
 import os, sys
 from pathlib import Path
-from byheart.memories import Memories, Memory
+from byheart.memories import MemoryStore, Memory
 
-memories, rename, left = Memories(Path(sys.argv[1])), os.replace, int(sys.argv[3])
+memories, rename, left = MemoryStore(Path(sys.argv[1])), os.replace, int(sys.argv[3])
 def dying(*paths):
     global left
     if not (left := left - 1):
@@ -36,7 +36,7 @@ for _ in range(int(sys.argv[2])):
 
 @pytest.fixture
 def memories(home):
-    return Memories(home)
+    return MemoryStore(home)
 
 
 def put(memories, name, tokens=0, **options):
@@ -64,7 +64,7 @@ def test_any_run_of_changes_leaves_what_a_dict_would_have(memories, home, seed):
             tokens = rng.randrange(3)
             digests.append(put(memories, name, tokens, keep_former=rng.random() < 0.5).digest)
             expected[name] = expected.get(name, (0,))[0] + 1, tokens
-        opened = [Memories(home).open(name) for name in memories.names()]
+        opened = [MemoryStore(home).open(name) for name in memories.names()]
         assert {memory.name: (memory.revision, memory.tokens) for memory in opened} == expected
         assert memories.all() == (opened, [])
     assert len(set(digests)) == len(digests)

@@ -45,12 +45,12 @@ def documents():
 
 
 @pytest.fixture
-def library(tmp_path):
+def pack_store(tmp_path):
     return PackStore(tmp_path / "home")
 
 
 @pytest.fixture(scope="session")
 def packs(tmp_path_factory, documents):
     """The packs `kettle` and `ferry`."""
-    library = PackStore(tmp_path_factory.mktemp("home"))
-    return [library.save(document.file.removesuffix(".md"), [document]) for document in documents]
+    pack_store = PackStore(tmp_path_factory.mktemp("home"))
+    return [pack_store.save(document.file.removesuffix(".md"), [document]) for document in documents]

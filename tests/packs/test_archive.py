@@ -8,10 +8,10 @@ from byheart.packs import Document, archive, export_archive, open_archive
 
 
 @pytest.fixture
-def exported(library, tmp_path):
+def exported(pack_store, tmp_path):
     document = Document.from_text("a.pdf", "One\nTwo", source_lines=[(3, 4), (5, 5)], page_starts=[1, 2])
     (tmp_path / "blob").write_bytes(b"pages" * 1000)
-    pack = library.save("a", [document], description="Numbers")
+    pack = pack_store.save("a", [document], description="Numbers")
     export_archive(pack, tmp_path / "a.zip", [("../segment", tmp_path / "blob")])
     return tmp_path / "a.zip", document
 

@@ -16,7 +16,7 @@ from byheart.app.packs.files import forget_files
 from byheart.app.packs.manager import open_packs, remove_pack
 from byheart.errors import InputError, NotFoundError, StoreError
 from byheart.packs import Document, PackStore, Skipped, Update, builder, packfile, schema
-from byheart.packs import store as library_module
+from byheart.packs import store as store_module
 from byheart.packs.search.ranking import search
 from byheart.packs.updates import scan
 from byheart.packs.updates.freshness import is_outdated
@@ -37,7 +37,7 @@ def work(monkeypatch):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *arguments: counts.update([label]) or real(*arguments))
 
-    monkeypatch.setattr(library_module, "embed", embed)
+    monkeypatch.setattr(store_module, "embed", embed)
     count(scan, "read_bytes", "parsed")
     count(builder, "cut", "cut")
     count(schema, "_indexed", "indexed")
@@ -52,10 +52,10 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def read(store, library):
+def read(store, pack_store):
     def read(*paths, name="hb", report=None, texts=(), **fields):
         named = [Document.from_text(*item) for item in texts]
-        change = PackChange.of(store, library, name, Update(paths, named, **fields), report=report)
+        change = PackChange.of(store, pack_store, name, Update(paths, named, **fields), report=report)
         change.commit()
         return change.revision.changes
 
@@ -63,13 +63,13 @@ def read(store, library):
 
 
 @pytest.fixture
-def forget(store, library):
-    return lambda *files: forget_files(store, library, "hb", list(map(str, files)), by_path=True)
+def forget(store, pack_store):
+    return lambda *files: forget_files(store, pack_store, "hb", list(map(str, files)), by_path=True)
 
 
 @pytest.fixture
-def stored(library):
-    return lambda: {document.file: document.text for document in library.open("hb").documents()}
+def stored(pack_store):
+    return lambda: {document.file: document.text for document in pack_store.open("hb").documents()}
 
 
 @pytest.fixture
@@ -77,16 +77,16 @@ def docs(tmp_path):
     return make(tmp_path / "docs", {"a.md": "Alpha", "b.md": "Beta", "sub/c.md": "Gamma"})
 
 
-def test_more_is_added_and_the_rest_is_kept(read, stored, library, docs, tmp_path):
+def test_more_is_added_and_the_rest_is_kept(read, stored, pack_store, docs, tmp_path):
     assert read(docs, description="Letters").added == ["a.md", "b.md", "sub/c.md"]
     changes = read(make(tmp_path, {"other/a.md": "Another"}) / "other/a.md")
     assert (changes.added, changes.kept) == (["other/a.md"], ["a.md", "b.md", "sub/c.md"])
-    assert stored()["a.md"] == "Alpha" and library.open("hb").description == "Letters"
+    assert stored()["a.md"] == "Alpha" and pack_store.open("hb").description == "Letters"
 
     changes = read(tmp_path / "other", replace=True)
     assert (changes.changed, changes.dropped) == (["a.md"], ["b.md", "sub/c.md", "other/a.md"])
     read()
-    assert stored() == {"a.md": "Another"} and library.open("hb").description == ""
+    assert stored() == {"a.md": "Another"} and pack_store.open("hb").description == ""
     with pytest.raises(InputError, match="--replace needs"):
         read(replace=True)
 
@@ -103,9 +103,9 @@ def test_a_file_is_known_by_its_path_however_that_is_spelt(read, stored, docs, t
     assert stored() == {"a.md": "Alpha", "b.md": "Beta", "sub/c.md": "Version 2"}
 
 
-def test_a_refresh_adds_changes_and_drops(read, stored, library, docs):
+def test_a_refresh_adds_changes_and_drops(read, stored, pack_store, docs):
     read(docs, docs / "b.md", texts=[("note", "Mine")])
-    pack = library.open("hb")
+    pack = pack_store.open("hb")
     assert not is_outdated(pack)
     make(docs, {"a.md": "Omega", "d.md": "Delta"})
     (docs / "b.md").unlink()
@@ -173,11 +173,11 @@ def test_a_mount_point_inside_a_folder_keeps_its_files_too(read, docs, monkeypat
     assert (changes.stale, changes.dropped) == (["sub/c.md"], ["plain/d.md"])
 
 
-def test_forgotten_files_stay_out_until_they_are_named(read, forget, stored, library, docs):
+def test_forgotten_files_stay_out_until_they_are_named(read, forget, stored, pack_store, docs):
     read(docs)
     assert forget("a.md", docs / "sub") == ["a.md", "sub/c.md"]
     make(docs, {"a.md": "Edited", "sub/new.md": "New"})
-    assert not is_outdated(library.open("hb"))
+    assert not is_outdated(pack_store.open("hb"))
     assert read().added == read(docs).added == []
     with pytest.raises(NotFoundError, match="no file 'nothing'"):
         forget("b.md", "nothing")
@@ -206,15 +206,15 @@ def test_files_with_no_path_are_matched_by_their_text_and_not_by_name_alone(read
 
 
 @pytest.mark.parametrize("change", ["edit", "delete", "add"])
-def test_a_pack_knows_that_its_files_have_changed(read, library, docs, change):
+def test_a_pack_knows_that_its_files_have_changed(read, pack_store, docs, change):
     read(make(docs, {"picture.png": "\0"}))
     os.utime(docs / "a.md", (1, 1))
     make(docs, {".a.md.swp": "An editor's", "picture.png": "\0\0"})
-    assert not is_outdated(library.open("hb"))
+    assert not is_outdated(pack_store.open("hb"))
     (docs / "b.md").unlink() if change == "delete" else make(docs, {"a.md" if change == "edit" else "d.md": "Omega"})
-    assert is_outdated(library.open("hb"))
+    assert is_outdated(pack_store.open("hb"))
     read()
-    assert not is_outdated(library.open("hb"))
+    assert not is_outdated(pack_store.open("hb"))
 
 
 def test_one_file_of_a_thousand_costs_one_file_s_work(read, work, tmp_path):
@@ -225,12 +225,12 @@ def test_one_file_of_a_thousand_costs_one_file_s_work(read, work, tmp_path):
     assert work == {"parsed": 1, "cut": 1, "embedded": 1, "indexed": 2, "opened": 1}
 
 
-def test_making_and_finding_a_pack_opens_no_other(read, work, library, tmp_path):
+def test_making_and_finding_a_pack_opens_no_other(read, work, pack_store, tmp_path):
     for number in range(5):
         read(name=str(number), texts=[("a", "Text")])
     work.clear()
     read(name="new", texts=[("a", "Text")])
-    open_packs([PackStore(tmp_path / "home", "key"), library], ["new"])
+    open_packs([PackStore(tmp_path / "home", "key"), pack_store], ["new"])
     assert work["opened"] == 1
 
 
@@ -240,7 +240,7 @@ def indexed_words(pack):
         return database.execute("SELECT * FROM vocabulary").fetchall()
 
 
-def test_a_pack_that_grew_equals_one_that_was_made_at_once(read, library, tmp_path):
+def test_a_pack_that_grew_equals_one_that_was_made_at_once(read, pack_store, tmp_path):
     rng, docs = random.Random(0), make(tmp_path / "docs", {"first.md": "Always here."})
 
     def contents(pack):
@@ -258,8 +258,8 @@ def test_a_pack_that_grew_equals_one_that_was_made_at_once(read, library, tmp_pa
             parts = [f"# Part {n}\n\ncommon w{rng.randrange(30)}\n\n" for n in range(rng.randrange(6))]
             file.write_text("".join(parts)) if parts else file.unlink(missing_ok=True)
         read(docs)
-        grown = library.open("hb")
-        assert contents(grown) == contents(library.save("fresh", list(grown.documents())))
+        grown = pack_store.open("hb")
+        assert contents(grown) == contents(pack_store.save("fresh", list(grown.documents())))
 
 
 def test_writers_at_once_all_land(read, stored, tmp_path):
@@ -277,12 +277,12 @@ def test_a_change_during_indexing_is_not_undone(read, forget, stored, docs, othe
     assert list(stored()) == files.split()
 
 
-def test_a_refresh_does_not_bring_back_a_pack_that_is_removed_meanwhile(read, store, library, docs):
+def test_a_refresh_does_not_bring_back_a_pack_that_is_removed_meanwhile(read, store, pack_store, docs):
     read(docs)
     make(docs, {"a.md": "Edited"})
     with pytest.raises(NotFoundError):
-        read(report=lambda stage, *_: stage == "indexing" and remove_pack(store, library, "hb"))
-    assert library.names() == []
+        read(report=lambda stage, *_: stage == "indexing" and remove_pack(store, pack_store, "hb"))
+    assert pack_store.names() == []
 
 
 def test_interrupted_indexing_goes_on_where_it_stopped(read, work, tmp_path):
@@ -300,9 +300,9 @@ def test_interrupted_indexing_goes_on_where_it_stopped(read, work, tmp_path):
     assert work["embedded"] == 200 - 127 and not log.exists()
 
 
-def test_a_damaged_pack_is_replaced_only_on_request(read, stored, library, docs):
+def test_a_damaged_pack_is_replaced_only_on_request(read, stored, pack_store, docs):
     read(docs)
-    with closing(sqlite3.connect(library.open("hb").path)) as database:
+    with closing(sqlite3.connect(pack_store.open("hb").path)) as database:
         database.executescript("UPDATE manifest SET json = '['")
     with pytest.raises(StoreError, match="--replace"):
         read(docs)

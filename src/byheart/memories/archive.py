@@ -67,7 +67,7 @@ def read_label(source: Path) -> tuple[str, Label | None]:
     """The kind of memory in a file, and its label. One from Bit-TTT has none."""
     if not source.is_file():
         raise InputError(f"There is no file {source}. Check the path.")
-    with _distrusting(source), source.open("rb") as file:
+    with _import_errors(source), source.open("rb") as file:
         if file.read(4) == b"PK\x03\x04":
             with ZipFile(file) as archive, _member(archive, _MANIFEST, MAX_LABEL_BYTES) as manifest:
                 return LORA, _label(manifest.read(), source)
@@ -91,7 +91,7 @@ def is_export(file: Path) -> bool:
 
 def unpack(source: Path, label: Label, folder: Path) -> None:
     """Copy a LoRA's files into `folder`, and verify them."""
-    with _distrusting(source), ZipFile(source) as archive:
+    with _import_errors(source), ZipFile(source) as archive:
         if sum(archive.getinfo(name).file_size for name in LEARNED) > os.path.getsize(source):
             raise ValueError("overlapping members")
         for name in LEARNED:
@@ -123,7 +123,7 @@ def _label(text: str | bytes, source: Path) -> Label:
 
 
 @contextmanager
-def _distrusting(source: Path) -> Iterator[None]:
+def _import_errors(source: Path) -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -15,8 +15,8 @@ from byheart.models.adapters import CONFIG, WEIGHTS
 
 FORMAT = 1
 LORA, TTT = "lora", "ttt"
-GGUF, STUDY, STATES = "adapter.gguf", "study.json", "states.safetensors"
-LEARNED = (CONFIG, WEIGHTS, STUDY)  # what studying leaves of a LoRA; the GGUF is converted from these
+GGUF, DATASET, STATES = "adapter.gguf", "study.json", "states.safetensors"
+LEARNED = (CONFIG, WEIGHTS, DATASET)  # what training leaves of a LoRA; the GGUF is converted from these
 _SHOWN = ("name", "kind", "model", "revision", "tokens", "files", "bytes", "updated", "proof")
 
 
@@ -32,7 +32,7 @@ class Memory:
     name: str
     kind: str  # "lora", or "ttt" for the states of a ternary model's layers
     model: str
-    weights: list[str]  # the digest of each form of the model's weights that was at hand
+    weights: list[str]  # the digest of each form of the model's weights that was on disk
     tokens: int = 0  # learned since it was made or reset
     files: list[str] = field(default_factory=list)  # those that it learned from
     proof: dict[str, Any] | None = None  # of the last `learn`
@@ -46,8 +46,8 @@ class Memory:
 
     @cached_property
     def digest(self) -> str:
-        """Stands for this revision, in the manifest and in the names of pages."""
-        return _seal(asdict(self))
+        """The hash of this revision, in the manifest and in the names of pages."""
+        return _digest_of(asdict(self))
 
     def to_dict(self) -> dict[str, Any]:
         """What `byheart memories show --json` prints."""
@@ -63,12 +63,12 @@ def encode(memory: Memory) -> str:
 
 
 def decode(data: bytes, name: str) -> Memory:
-    """`name` is for the errors."""
+    """Parse and check a manifest. `name` is for the errors."""
     try:
         fields = json.loads(data)
         if fields.pop("format") > FORMAT:
             raise StoreError(f"The memory {name!r} was saved by a newer byheart. Upgrade byheart.")
-        if fields.pop("digest") == _seal(fields):
+        if fields.pop("digest") == _digest_of(fields):
             return Memory(**fields)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         pass
@@ -83,5 +83,5 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _seal(fields: dict[str, Any]) -> str:
+def _digest_of(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -27,8 +27,8 @@ MANIFEST = "memory.json"
 _NAMES_SHOWN = 20
 
 
-class Memories:
-    """Safe for threads and processes."""
+class MemoryStore:
+    """Lists, opens and changes memories. It is safe for threads and processes."""
 
     def __init__(self, home: Path) -> None:
         self._root = home / "memories"
@@ -38,27 +38,27 @@ class Memories:
         names = []
         for path in self._root.glob(f"*/{MANIFEST}"):
             with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                if self._place(name := json.loads(path.read_bytes())["name"]) == path.parent:
+                if self._folder_of(name := json.loads(path.read_bytes())["name"]) == path.parent:
                     names.append(name)
         return sorted(names)
 
     def all(self) -> tuple[list[Memory], list[StoreError]]:
         """The memories, unverified, and what is wrong with those whose manifests cannot be read."""
-        memories, faults = [], []
-        names = {self._place(name): name for name in self.names()}
+        memories, errors = [], []
+        names = {self._folder_of(name): name for name in self.names()}
         for path in self._root.glob(f"*/{MANIFEST}"):
             try:
                 memories.append(decode(path.read_bytes(), names.get(path.parent, str(path.parent))))
             except StoreError as error:
-                faults.append(error)
+                errors.append(error)
             except FileNotFoundError:  # it was removed just now
                 continue
-        return sorted(memories, key=lambda memory: memory.name), faults
+        return sorted(memories, key=lambda memory: memory.name), errors
 
     def find(self, name: str) -> Memory | None:
         """The present revision, whose files are not looked at."""
         try:
-            return decode((self._place(name) / MANIFEST).read_bytes(), name)
+            return decode((self._folder_of(name) / MANIFEST).read_bytes(), name)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -76,7 +76,7 @@ class Memories:
         raise self.unknown(name)
 
     def folder(self, memory: Memory) -> Path:
-        return self._place(memory.name) / memory.folder
+        return self._folder_of(memory.name) / memory.folder
 
     def unknown(self, name: str) -> NotFoundError:
         names = self.names()
@@ -86,10 +86,10 @@ class Memories:
 
     @contextmanager
     def changing(self, name: str, waiting: Callable[[str], None] | None = None) -> Iterator["Change"]:
-        """The sole right to change a memory. `waiting` is told if another has it now."""
+        """Lock a memory for a change. `waiting` is told if another holds the lock now."""
         from filelock import FileLock, Timeout
 
-        place = self._place(name)
+        place = self._folder_of(name)
         try:
             lock = FileLock(private_folder(self._root) / f"{place.name}.lock", mode=0o600)
             with ExitStack() as held:
@@ -120,7 +120,7 @@ class Memories:
                     if not memory or path.name != memory.folder:
                         _delete(path)
 
-    def _place(self, name: str) -> Path:
+    def _folder_of(self, name: str) -> Path:
         return self._root / file_stem(name)
 
     def _verify(self, memory: Memory) -> None:
@@ -141,14 +141,14 @@ class Memories:
 class Change:
     """What the holder of a memory's lock may do. Until `commit`, readers see none of it."""
 
-    def __init__(self, memories: Memories, name: str, place: Path) -> None:
-        self._memories, self._name, self._place = memories, name, place
+    def __init__(self, memories: MemoryStore, name: str, place: Path) -> None:
+        self._memories, self._name, self._folder_of = memories, name, place
         self._draft = place / "draft"
 
     def work(self, key: str) -> Path:
         """A folder that outlives an interruption, for the job that `key` stands for. Another job's is dropped."""
-        folder = private_folder(self._place / f"work-{key}")
-        for other in set(self._place.glob("work-*")) - {folder}:
+        folder = private_folder(self._folder_of / f"work-{key}")
+        for other in set(self._folder_of.glob("work-*")) - {folder}:
             _delete(other)
         return folder
 
@@ -162,7 +162,7 @@ class Change:
         with suppress(DamagedMemoryError):
             former = self._memories.find(self._name)
         revision = former.revision + 1 if former else 1
-        folder = self._place / f"r{revision}-{os.urandom(8).hex()}"
+        folder = self._folder_of / f"r{revision}-{os.urandom(8).hex()}"
         for file in sorted(self._draft.iterdir()):
             file.chmod(0o600)
             with replacing(folder / file.name) as temporary:  # which syncs it
@@ -177,31 +177,31 @@ class Change:
             folder=folder.name,
             checksums={file.name: checksum(file) for file in files},
         )
-        with replacing(self._place / MANIFEST) as temporary:
+        with replacing(self._folder_of / MANIFEST) as temporary:
             temporary.write_text(encode(memory))
         kept = {MANIFEST, memory.folder, former.folder if former and keep_former else ""}
-        for path in self._place.iterdir():
+        for path in self._folder_of.iterdir():
             if path.name not in kept:
                 _delete(path)
         return memory
 
     def remove(self) -> None:
-        """Of a first `learn` that was interrupted, this removes the checkpoints."""
-        if not self._place.exists():
+        """Delete the memory, or the checkpoints of a first `learn` that was interrupted."""
+        if not self._folder_of.exists():
             raise self._memories.unknown(self._name)
-        for work in self._place.glob("work-*"):  # without a manifest, these would pass for a first `learn`'s
+        for work in self._folder_of.glob("work-*"):  # without a manifest, these would pass for a first `learn`'s
             shutil.rmtree(work)
-        (self._place / MANIFEST).unlink(missing_ok=True)
-        shutil.rmtree(self._place)
+        (self._folder_of / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(self._folder_of)
 
     def abandon(self) -> None:
         _delete(self._draft)
         with suppress(OSError):
-            self._place.rmdir()  # if nothing was ever kept in it
+            self._folder_of.rmdir()  # if nothing was ever kept in it
 
 
 def _delete(path: Path) -> None:
-    """Windows refuses while a file is mapped, and the next commit tries again."""
+    """Delete a file or folder if possible. Windows refuses while it is mapped, and the next commit tries again."""
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()

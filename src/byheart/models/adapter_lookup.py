@@ -50,7 +50,7 @@ def _find(name: str, model: Header, home: Path, download: bool) -> Path:
 
 
 def _download(repo: str, file: str) -> Path:
-    """A GGUF file, or a PEFT folder."""
+    """Download a GGUF file, or a PEFT folder."""
     from byheart.models import hub
 
     files = [file] if file else hub.files(repo, CONFIG)

@@ -31,11 +31,11 @@ def preset_for_adapter(name: str) -> str | None:
 
 
 def check_fit(name: str, adapter: Header, model: Header) -> None:
-    if reason := _misfit(adapter, model):
+    if reason := _mismatch(adapter, model):
         raise ModelError(f"The adapter {name} does not fit the model: {reason}. Use the model it was trained on.")
 
 
-def _misfit(adapter: Header, model: Header) -> str | None:
+def _mismatch(adapter: Header, model: Header) -> str | None:
     if adapter.architecture != model.architecture:
         return f"it is for {adapter.architecture}, and the model is {model.architecture}"
     layers, wanted = adapter.setting("block_count"), model.setting("block_count")

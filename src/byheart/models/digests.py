@@ -15,12 +15,12 @@ from byheart.models.header import is_model, shards
 
 _CLOCK_TICK = 0.02  # seconds; file times advance in steps of up to 16 ms
 # The files of a model's or an adapter's folder that determine what it computes.
-_DECIDING = ("config.json", "adapter_config.json", "*.safetensors", "configuration*.py", "modeling*.py")
+_HASHED = ("config.json", "adapter_config.json", "*.safetensors", "configuration*.py", "modeling*.py")
 
 
 def digest(path: Path, home: Path) -> str:
     """The SHA-256 of a file's content, of all its shards in order, or of a folder's weights and settings."""
-    if known := recall(path, home):
+    if known := cached_digest(path, home):
         return str(known["sha256"])
     files = _contents(shards(path))
     sha256 = hashlib.sha256()
@@ -38,7 +38,7 @@ def digest(path: Path, home: Path) -> str:
     return sha256.hexdigest()
 
 
-def recall(path: Path, home: Path) -> dict[str, Any]:
+def cached_digest(path: Path, home: Path) -> dict[str, Any]:
     """What `digest` noted of this file, or nothing if the file has changed since."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         note: dict[str, Any] = json.loads(_note_path(path, home).read_bytes())
@@ -48,7 +48,7 @@ def recall(path: Path, home: Path) -> dict[str, Any]:
 
 
 def stamp(files: Iterable[Path]) -> str:
-    """Changes whenever one of the files does: a copy can keep size and mtime, but not ctime and inode."""
+    """A hash that changes whenever a file does: a copy can keep size and mtime, but not ctime and inode."""
     marks = []
     for file in _contents(files):
         status = file.stat()
@@ -69,11 +69,11 @@ def short_hash(text: str) -> str:
 
 def _contents(paths: Iterable[Path]) -> list[Path]:
     """The files themselves, and for a folder those in it that matter."""
-    return [file for path in paths for file in (_deciding(path) if path.is_dir() else [path])]
+    return [file for path in paths for file in (_hashed_files(path) if path.is_dir() else [path])]
 
 
-def _deciding(folder: Path) -> list[Path]:
-    return [file for pattern in _DECIDING for file in sorted(folder.glob(pattern))]
+def _hashed_files(folder: Path) -> list[Path]:
+    return [file for pattern in _HASHED for file in sorted(folder.glob(pattern))]
 
 
 def _note_path(path: Path, home: Path) -> Path:

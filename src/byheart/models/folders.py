@@ -74,7 +74,7 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _is_whole(folder: Path, code: bool) -> bool:
-    """Another program may have fetched only some of a repository's files."""
+    """Whether a cached repository has all that is needed. Another program may have fetched only a part."""
     if not _has(folder, "config.json", "tokenizer.json", "tokenizer_config.json") or not _has_weights(folder):
         return False
     return not code or "auto_map" not in read_json(folder / "config.json") or any(folder.glob("*.py"))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from byheart.errors import ModelError
 from byheart.models.conversions import Conversion
-from byheart.models.digests import recall
+from byheart.models.digests import cached_digest
 from byheart.models.discovery import find_installed, ggufs, snapshots
 from byheart.models.header import read_model, shard_names, shards
 from byheart.models.names import (
@@ -53,7 +53,7 @@ def resolve(name: str, home: Path, *, download: bool = True, progress: Callable[
         if not download:
             raise NotDownloadedError(f"{name} is not downloaded or imported yet. Use it once with `byheart ask -m`.")
         place = _import(place, report) if isinstance(place, Conversion) else _download(place, home, report)
-    if not recall(place, home).get("model"):
+    if not cached_digest(place, home).get("model"):
         read_model(place)
     return place
 

@@ -59,15 +59,7 @@ def reading(path: Path) -> Iterator[None]:
         raise ModelError(f"Cannot read {path}: {error.strerror or error}. Download or save it again.") from error
     except KeyError as error:
         raise ModelError(f"{path} lacks {error}. Download or save it again.") from error
-    except (
-        SafetensorError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        IndexError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+    except _DAMAGE as error:
         raise ModelError(f"{path} is cut short or damaged. Download or save it again.") from error
 
 

@@ -14,7 +14,7 @@ ARCHITECTURES = ("ttt", "llama")
 
 
 def folder_of(name: str) -> Path:
-    """The path of a file means its folder. Links are not followed, as a hub's cache links each file elsewhere."""
+    """The folder that `name` is, or lies in. Links are not followed, as a hub's cache links each file elsewhere."""
     path = Path(os.path.abspath(os.path.expanduser(name)))
     return path.parent if os.path.isfile(path) else path
 
@@ -26,14 +26,14 @@ def weights_file(folder: Path) -> Path | None:
 def is_ternary(folder: Path) -> bool:
     files = [path for path in (folder / CONFIG, weights_file(folder)) if path and os.path.isfile(path)]
     try:
-        return bool(files) and _shows_signs(folder, stamp(files))
+        return bool(files) and _looks_ternary(folder, stamp(files))
     except OSError:
         return False
 
 
 @functools.lru_cache(32)  # every request parses its model's name
-def _shows_signs(folder: Path, _stamp: str) -> bool:
-    """Float weights look the same in both kinds, so only what no ordinary folder has counts.
+def _looks_ternary(folder: Path, _stamp: str) -> bool:
+    """Whether the config or the weights have something that no ordinary folder has.
 
     Either file is enough, so that the other one's damage is reported by the engine that it was meant for.
     """

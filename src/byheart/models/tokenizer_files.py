@@ -14,7 +14,7 @@ def tokenizer_config(folder: Path) -> dict[str, Any]:
 
 
 def is_control(added: dict[str, Any]) -> bool:
-    """Some models leave their role markers unflagged, and users' text must not be able to spell those."""
+    """Whether users' text must not spell an added token. Some models leave their role markers unflagged."""
     return bool(added.get("special") or re.fullmatch(r"<[|｜].+[|｜]>", added["content"]))
 
 
@@ -31,7 +31,7 @@ def role_tokens(
 
 
 def chat_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
-    """By name. The usual one is "default"."""
+    """The chat templates by name. The usual one is "default"."""
     path = folder / "chat_template.jinja"
     with reading(path if path.exists() else folder / "tokenizer_config.json"):
         given = path.read_text("utf-8-sig") if path.exists() else config.get("chat_template") or []

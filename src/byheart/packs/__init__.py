@@ -1,4 +1,4 @@
-"""Documents, their passages, the search index and the pack library. Nothing here knows a language model."""
+"""Documents, their passages, the search index and the pack store. Nothing here knows a language model."""
 
 from byheart.packs.archive import Archive, export_archive, open_archive
 from byheart.packs.chunking import Passage

@@ -55,10 +55,10 @@ def open_archive(source: str | Path) -> Iterator["Archive"]:
 
     if not os.path.isfile(source):
         raise InputError(f"There is no file {shown_name(str(source))}. Check the path.")
-    with _distrusting(source):
+    with _import_errors(source):
         file = ZipFile(source)
     with file:
-        with _distrusting(source):
+        with _import_errors(source):
             archive = Archive(file, source)
         yield archive
 
@@ -84,7 +84,7 @@ class Archive:
 
     def blob(self, name: str) -> Iterator[bytes]:
         """The blob's bytes, in chunks. Damage raises InputError, at the latest with the last chunk."""
-        with _distrusting(self._source), self._file.open(self._entries[name]) as stream:
+        with _import_errors(self._source), self._file.open(self._entries[name]) as stream:
             while chunk := stream.read(_CHUNK_BYTES):
                 yield chunk
 
@@ -117,13 +117,13 @@ class Archive:
             return json.loads(stream.read(entry.file_size + 1))
 
 
-class _UnsoundError(Exception):
+class _InvalidArchiveError(Exception):
     """A cause that is safe to show, as it quotes nothing from the archive."""
 
 
 def _require(condition: bool, cause: str) -> None:
     if not condition:
-        raise _UnsoundError(cause)
+        raise _InvalidArchiveError(cause)
 
 
 def _text(value: object) -> str:
@@ -132,14 +132,14 @@ def _text(value: object) -> str:
 
 
 @contextmanager
-def _distrusting(source: str | Path) -> Iterator[None]:
+def _import_errors(source: str | Path) -> Iterator[None]:
     try:
         yield
     except ByheartError:
         raise
     except Exception as error:  # hostile ZIP or JSON can make their readers raise nearly anything
         cause = "it is damaged, or is no pack archive"
-        if isinstance(error, _UnsoundError | PermissionError):
+        if isinstance(error, _InvalidArchiveError | PermissionError):
             cause = getattr(error, "strerror", str(error))
         raise InputError(
             f"Cannot import {shown_name(str(source))}: {cause}. Make it again with `byheart packs export`."

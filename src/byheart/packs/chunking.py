@@ -123,7 +123,7 @@ def _parts(outline: Outline, start: int, end: int, level: int, opened_by: int) -
 
 
 def _hash(text: str, start: int, end: int) -> int:
-    """Mostly of the first few characters, which few edits touch. The rest settles ties."""
+    """A hash mostly of the first few characters, which few edits touch. The rest settles ties."""
     opening, whole = text[start : start + 16], text[start : max(end, start + 64)]
     return _mixed(opening) << 28 | _mixed(whole)
 

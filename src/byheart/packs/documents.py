@@ -22,12 +22,12 @@ _UNWANTED = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufeff]"
 class UnreadableError(InputError):
     """One file cannot be used. Among several, it is skipped and the rest go in."""
 
-    def __init__(self, file: str, reason: str, *, passing: bool = False) -> None:
-        """`passing` if the same bytes may be readable another time."""
+    def __init__(self, file: str, reason: str, *, transient: bool = False) -> None:
+        """`transient` if the same bytes may be readable another time."""
         super().__init__(file, reason)
         self.file = shown_name(file)
         self.reason = reason
-        self.passing = passing
+        self.transient = transient
 
     def __str__(self) -> str:
         return f"Cannot read {self.file}: {self.reason}"

@@ -23,7 +23,7 @@ class FileState(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
-    """Paths are absolute. A document that no state names came from an upload, a string or an archive."""
+    """A pack's sources, by absolute path. A document that is not here came from an upload, a string or an archive."""
 
     roots: list[str] = field(default_factory=list)  # the files and folders that were given
     forgotten: list[str] = field(default_factory=list)  # the files and folders that stay out
@@ -43,10 +43,10 @@ class Manifest:
         """Those of `paths` that were forgotten, alone or with a folder, and not given again since."""
         forgotten = set(self.forgotten)
         marks = forgotten.union(self.roots)
-        return {path for path in paths if nearest(path, marks) in forgotten} if forgotten else set()
+        return {path for path in paths if enclosing(path, marks) in forgotten} if forgotten else set()
 
 
-def nearest(path: str, among: Container[str]) -> str | None:
+def enclosing(path: str, among: Container[str]) -> str | None:
     """`path` itself, or else the closest folder above it, that is in `among`."""
     while path not in among:
         path, below = os.path.dirname(path), path
@@ -56,7 +56,7 @@ def nearest(path: str, among: Container[str]) -> str | None:
 
 
 def stamp(path: str | os.PathLike[str]) -> str:
-    """Changes whenever the file or folder does. It is empty if that cannot be promised, and then matches nothing."""
+    """A string that changes whenever the file or folder does. Where that is unsure it is "", which matches nothing."""
     try:
         status = os.stat(path)
     except OSError:

@@ -87,7 +87,7 @@ class PackFile:
         """Whether it is saved, and has been neither replaced nor removed since."""
         return self.path is not None and stamp_of(self.path) == self.stamp
 
-    def read_through(self) -> None:
+    def verify(self) -> None:
         """Raise StoreError now if any part but the index of words is damaged."""
         try:
             _ = self.manifest, self.passage_digests, list(self.documents()), list(self.vector_blocks())
@@ -114,7 +114,7 @@ class PackFile:
         return int(self._rows(query + "pragma_page_count, pragma_freelist_count, pragma_page_size")[0][0])
 
     def with_vectors(self) -> "PackFile":
-        """A copy of a small temporary pack that is searched by meaning too, if the embedding model is at hand."""
+        """A copy of a small temporary pack that is searched by meaning too, if the embedding model is downloaded."""
         if self.name or self.passage_count > _FEW_PASSAGES:
             return self
         passages = list(self.passages())
@@ -150,14 +150,14 @@ class PackFile:
         return [passage.digest for passage in self.passages()]
 
     def documents(self, only: Container[str] | None = None) -> Iterator[Document]:
-        """All of them, or those whose names are in `only`."""
+        """All the documents, or those whose names are in `only`."""
         for number, file in enumerate(self.files):
             if only is None or file in only:
                 yield self._documents[number] if self._documents else self._document(number)
 
     def text(self) -> str:
         """All documents as one text, for attaching whole."""
-        return "".join(_whole(list(self.documents())))
+        return "".join(_whole_text(list(self.documents())))
 
     def passages(self) -> Iterator[Passage]:
         for start in range(0, self.passage_count, BLOCK):
@@ -171,9 +171,9 @@ class PackFile:
         """The passages with an FTS5 `phrase`, and BM25's weight for how often each has it."""
         rows = self._rows("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", phrase)
         found = np.array(rows, np.float64).reshape(-1, 2)
-        # FTS5's rarity is this pack's alone, and next to nothing in a small one, so it is divided out.
-        rarity = math.log((self.passage_count - len(rows) + 0.5) / (len(rows) + 0.5))
-        return found[:, 0].astype(np.intp), -found[:, 1] / (rarity if rarity > 0 else 1e-6)
+        # FTS5's IDF is this pack's alone, and next to nothing in a small one, so it is divided out.
+        idf = math.log((self.passage_count - len(rows) + 0.5) / (len(rows) + 0.5))
+        return found[:, 0].astype(np.intp), -found[:, 1] / (idf if idf > 0 else 1e-6)
 
     def vector_blocks(self) -> Iterator[Codes]:
         for block in range(math.ceil(self.passage_count / BLOCK) if self.has_vectors else 0):
@@ -220,7 +220,7 @@ def describe(
     characters = sum(len(document.text) for document in documents)
     check_pack_size(len(documents), characters)
     digest = hashlib.sha256()
-    for text in _whole(documents):
+    for text in _whole_text(documents):
         digest.update(text.encode())
     return {
         "name": name,
@@ -245,7 +245,7 @@ def encode(vectors: Vectors) -> Codes:
 
 
 def stamp_of(path: Path) -> Stamp | None:
-    """None if there is no such file."""
+    """The file's stamp, or None if there is no such file."""
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -267,8 +267,8 @@ def _open(path: Path) -> sqlite3.Connection:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    """Small packs are copied to memory, so that hundreds hold no descriptors. So are all on Windows, which
-    cannot replace an open file."""
+    """Open a pack. A small one is copied to memory, so that hundreds hold no descriptors. So are all on Windows,
+    which cannot replace an open file."""
     database = _open(path)
     if os.name != "nt" and os.path.getsize(path) > _SMALL_BYTES:
         return database
@@ -294,7 +294,7 @@ def damaged(name: str, error: Exception) -> StoreError:
     return StoreError(f"The pack {name!r} cannot be read ({error}). Make it again with `byheart read --replace`.")
 
 
-def _whole(documents: Sequence[Document]) -> Iterator[str]:
+def _whole_text(documents: Sequence[Document]) -> Iterator[str]:
     for document in documents:
         title = f"File: {document.file}\n\n" if len(documents) > 1 else ""
         yield title + document.text.strip("\n") + "\n\n"

@@ -1,4 +1,4 @@
-"""The tables of a pack's SQLite database, and how rows get into them. docs/documents.md describes them."""
+"""The tables of a pack's SQLite database, and how rows get into them."""
 
 import json
 import sqlite3
@@ -70,14 +70,14 @@ def add_passages(database: sqlite3.Connection, passages: Iterable[Passage]) -> N
 
 
 def delete_passages(database: sqlite3.Connection, passages: Iterable[Passage]) -> None:
-    """The index has no copy of the text, so it is told the very words that it was given."""
+    """Delete passages. The index has no copy of the text, so it is told the very words that it was given."""
     for passage in passages:
         database.execute("DELETE FROM passages WHERE id = ?", [passage.id])
         database.execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", _indexed(passage))
 
 
 def finish(database: sqlite3.Connection) -> None:
-    """Until the index is merged, deleted words are only marked as such."""
+    """Merge the index and commit. Until then, deleted words are only marked as such."""
     database.execute("INSERT INTO words (words) VALUES ('optimize')")
     database.commit()
 

@@ -30,7 +30,7 @@ Progress = Callable[[int, int], None]  # is told the new passages indexed so far
 
 
 class PackStore:
-    """Readers take no lock, since a file is only ever replaced whole. Writers take turns for that last step."""
+    """Opens and saves packs. A file is only ever replaced whole, so readers take no lock. Writers take turns."""
 
     def __init__(self, home: Path, namespace: str = "") -> None:
         self.namespace = namespace
@@ -72,7 +72,7 @@ class PackStore:
         """The pack, for one who is about to replace it. A damaged one counts as none."""
         try:
             if pack := self.find(name):
-                pack.read_through()
+                pack.verify()
         except NewerPackError:
             raise
         except StoreError:
@@ -83,7 +83,7 @@ class PackStore:
         return sorted(filter(None, map(packfile.stored_name, self._folder.glob(f"*{SUFFIX}"))))
 
     def unknown(self, name: str) -> NotFoundError:
-        """This opens every pack, so it is only for an error that will be shown."""
+        """The error for a name that is no pack's. It opens every pack, so make it only if it will be shown."""
         names = self.names()
         listed = ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
         remedy = f"The packs are: {listed}." if names else "Make one with `byheart read NAME PATH`."
@@ -168,7 +168,7 @@ class PackStore:
         return StoreError(f"Cannot reach the pack {name!r}: {error.strerror}. Check {self._folder}.")
 
 
-def sweep_libraries(home: Path) -> dict[str, Path]:
+def sweep_packs(home: Path) -> dict[str, Path]:
     """Delete what unfinished saves left, in every namespace. Returns each pack's file, by its stem."""
     packs: dict[str, Path] = {}
     for folder in (home / "packs").glob("*/"):

@@ -16,8 +16,8 @@ from byheart.files import replacing
 SUFFIX = ".tokens"
 
 
-def recall_tokens(pack: Path, key: str) -> list[int] | None:
-    """`key` stands for the text and for all that determines its tokens."""
+def load_tokens(pack: Path, key: str) -> list[int] | None:
+    """The cached tokens, if any. `key` stands for the text and for all that determines its tokens."""
     with suppress(OSError):
         data = _path(pack, key).read_bytes()
         if data[:16] == _checksum(key, data[16:]):
@@ -25,8 +25,8 @@ def recall_tokens(pack: Path, key: str) -> list[int] | None:
     return None
 
 
-def keep_tokens(pack: Path, key: str, tokens: Sequence[int]) -> None:
-    """The caller holds the library's lock, and has seen that the pack still has this text."""
+def save_tokens(pack: Path, key: str, tokens: Sequence[int]) -> None:
+    """Cache `tokens` under `key`. Hold the pack store's lock, and check first that the pack still has this text."""
     data = np.array(tokens, "<i4").tobytes()
     with suppress(StoreError), replacing(_path(pack, key), durable=False) as temporary:
         temporary.write_bytes(_checksum(key, data) + data)

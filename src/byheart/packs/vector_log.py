@@ -21,7 +21,7 @@ _RECORD_BYTES = _CHECKSUM_BYTES + _DIGEST_BYTES + DIMENSIONS
 
 
 def logged_vectors(pack: Path) -> dict[str, Codes]:
-    """By passage digest."""
+    """The vectors that the log has, by passage digest."""
     vectors = {}
     with suppress(OSError), _path(pack).open("rb") as log:
         while record := log.read(_RECORD_BYTES):

@@ -157,7 +157,7 @@ def test_a_cut_or_missing_file_is_refused_by_name(tmp_path, load, file):
 def test_weights_stay_packed(tmp_path, load, bases):
     engine = load(checkpoints.folder(tmp_path, "ttt", bases=bases, hidden_dim=256, intermediate_dim=688, num_layers=1))
     (block,), weights = engine.network.blocks, 256 * (2 * 64 + 3 * 688)
-    size = sum(matrix.bytes for matrix in (block.enter, block.leave, block.widen, block.narrow))
+    size = sum(matrix.bytes for matrix in (block.mixer_in, block.mixer_out, block.gate_up, block.down))
     assert 2 <= 8 * size / weights / max(bases, 1) <= 2.1
     described = ternary.describe(tmp_path)
     assert described["parameters"] == weights + 256 * (2 * 261 + 3)

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
+from byheart.jobs.learning.data.anchors import elsewhere
+from byheart.jobs.learning.data.facts import MAX_CHARACTERS, Fact, facts_of, spans
+from byheart.jobs.learning.data.questions import FactIndex, is_right
 from byheart.jobs.learning.evaluation import recites
-from byheart.jobs.learning.material.anchors import elsewhere
-from byheart.jobs.learning.material.facts import LONGEST, Fact, facts_of, spans
-from byheart.jobs.learning.material.questions import Index, is_right
 from byheart.packs import Document
 
 NOTES = """# Guide to Harrow Mill
@@ -62,11 +62,11 @@ def test_topic(file, text, topic):
 
 
 def test_long_sentences_are_cut_and_lose_no_word():
-    chance = random.Random(0)
+    rng = random.Random(0)
     for _ in range(50):
-        words = [f"w{n}" + chance.choice(["", "", "", ",", ";"]) for n in range(chance.randrange(2, 90))]
+        words = [f"w{n}" + rng.choice(["", "", "", ",", ";"]) for n in range(rng.randrange(2, 90))]
         found = facts(" ".join(words), "a.txt")
-        assert all(len(fact.text) <= LONGEST for fact in found)
+        assert all(len(fact.text) <= MAX_CHARACTERS for fact in found)
         assert " ".join(fact.text for fact in found).split() == words
 
 
@@ -76,7 +76,7 @@ def test_spans_put_numbers_and_names_first():
 
 def test_a_question_that_fits_another_fact_better_is_refused():
     built, cats, hat, *_ = found = facts(NOTES)
-    index = Index(found)
+    index = FactIndex(found)
     assert index.suits("How many cats did Ada Finch keep?", cats)
     assert index.suits("What goes on my head at Harrow Mill?", hat)
     assert not index.suits("Who kept cats at Harrow Mill?", built)

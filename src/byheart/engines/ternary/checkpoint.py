@@ -15,7 +15,7 @@ from byheart.models.ternary import CONFIG
 Floats = NDArray[np.float32]
 Packed = tuple[NDArray[np.uint8], Floats]  # bytes [row][column / 4][base], and each base's scale
 
-MOST_BASES = 8
+MAX_BASES = 8
 _ROWS_AT_ONCE = 256
 _SPELLINGS = {
     r"^model\.embed_tokens\.": "embed.",
@@ -27,7 +27,7 @@ _SPELLINGS = {
 
 
 @dataclass(frozen=True)
-class Rows:
+class Int16Matrix:
     """A float matrix as 16-bit integers with a unit for each row.
 
     In float32 the lm_head would be most of what decoding reads. This halves it, with less error than float16 has.
@@ -38,7 +38,7 @@ class Rows:
 
 
 class Checkpoint:
-    """Tensors are asked for by their first spelling, and errors name them as the file does."""
+    """Hands out a file's tensors by their first spelling. Errors name them as the file does."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,9 +68,9 @@ class Checkpoint:
         name, tensor = self._take(key, shape)
         return self._finite(name, tensor.read())
 
-    def rows(self, key: str, rows: int, columns: int) -> Rows:
+    def rows(self, key: str, rows: int, columns: int) -> Int16Matrix:
         name, tensor = self._take(key, (rows, columns))
-        kept = Rows(np.empty((rows, columns), np.int16), np.empty(rows, np.float32))
+        kept = Int16Matrix(np.empty((rows, columns), np.int16), np.empty(rows, np.float32))
         for first in range(0, rows, _ROWS_AT_ONCE):
             some = slice(first, first + _ROWS_AT_ONCE)
             values = tensor.read(some)
@@ -79,12 +79,12 @@ class Checkpoint:
         return kept
 
     def ternary(self, stem: str, rows: int, columns: int) -> Packed:
-        """Where a file has both forms, the floats are what its own project runs."""
+        """A ternary matrix, packed. Where a file has both forms the floats are taken, as Bit-TTT does."""
         if f"{stem}.weight" in self.unread or not self.unread.keys() & {f"{stem}.weight_packed", f"{stem}.scales"}:
             return pack(self.floats(f"{stem}.weight", rows, columns))
         name, scales = self._take(f"{stem}.scales")
-        if len(scales.shape) != 1 or not 1 <= scales.shape[0] <= MOST_BASES:
-            raise self._damage(name, f"as {list(scales.shape)}, and not as the scales of 1 to {MOST_BASES} bases")
+        if len(scales.shape) != 1 or not 1 <= scales.shape[0] <= MAX_BASES:
+            raise self._damage(name, f"as {list(scales.shape)}, and not as the scales of 1 to {MAX_BASES} bases")
         factors = self._finite(name, scales.read())
         name, tensor = self._take(f"{stem}.weight_packed", (rows, columns / 4, len(factors)), ("U8", "F32"))
         stored = tensor.stored()
@@ -116,7 +116,7 @@ class Checkpoint:
 
 
 def pack(weights: Floats) -> Packed:
-    """s * clamp(round(W / s), -1, 1) with s = mean |W|. Halves round away from zero, as they do in Rust."""
+    """Quantise to s * clamp(round(W / s), -1, 1) with s = mean |W|. Halves round away from zero, as in Rust."""
     scale = abs(weights).mean(dtype=np.float64)
     codes = (weights >= scale / 2).view(np.uint8) + 2 * (weights <= -scale / 2).view(np.uint8)
     fours = np.pad(codes, ((0, 0), (0, -codes.shape[1] % 4))).view("<u4")

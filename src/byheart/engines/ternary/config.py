@@ -8,8 +8,8 @@ from byheart.errors import ModelError
 from byheart.models.safetensors import read_json
 from byheart.models.ternary import ARCHITECTURES, CONFIG
 
-WIDEST_HEAD = 256  # that pages hold
-_LARGEST = 2**21  # of any size, and half of what the kernels take
+MAX_HEAD_SIZE = 256  # that pages hold
+_MAX_SIZE = 2**21  # of any size, and half of what the kernels take
 _SPELLINGS = {
     "hidden_dim": ("hidden_size",),
     "num_layers": ("num_hidden_layers", "n_layers"),
@@ -50,18 +50,18 @@ def read_config(folder: Path) -> Config:
         raise keys.wrong("arch", " or ".join(ARCHITECTURES))
     hidden = keys.count("hidden_dim")
     sizes = keys.count("vocab_size"), hidden, keys.count("num_layers"), keys.count("intermediate_dim", 4 * hidden)
-    positions = keys.count("max_position_embeddings", 2048, most=2**30)
+    positions = keys.count("max_position_embeddings", 2048, maximum=2**30)
     if arch == "ttt":
         if hidden < 4:
             raise keys.wrong("hidden_dim", "4 or more")
-        return Config(arch, *sizes, positions, inner_lr=keys.number("inner_lr", 0, least=0))
+        return Config(arch, *sizes, positions, inner_lr=keys.number("inner_lr", 0, minimum=0))
     heads = keys.count("n_heads")
     kv_heads = keys.count("n_kv_heads", heads)
-    if hidden % (2 * heads) or hidden // heads > WIDEST_HEAD:
-        raise keys.wrong("n_heads", f"a count that splits {hidden} into heads of an even size, up to {WIDEST_HEAD}")
+    if hidden % (2 * heads) or hidden // heads > MAX_HEAD_SIZE:
+        raise keys.wrong("n_heads", f"a count that splits {hidden} into heads of an even size, up to {MAX_HEAD_SIZE}")
     if heads % kv_heads:
         raise keys.wrong("n_kv_heads", f"a divisor of the {heads} heads")
-    theta = keys.number("rope_theta", 10000, least=1)
+    theta = keys.number("rope_theta", 10000, minimum=1)
     return Config(arch, *sizes, positions, heads=heads, kv_heads=kv_heads, rope_theta=theta)
 
 
@@ -80,16 +80,16 @@ class _Keys:
             raise ModelError(f"{self._path} lacks {' or '.join(spellings)}. Add it.")
         return found[0] if found else (key, default)
 
-    def count(self, key: str, default: int | None = None, most: int = _LARGEST) -> int:
+    def count(self, key: str, default: int | None = None, maximum: int = _MAX_SIZE) -> int:
         value = self.find(key, default)[1]
-        if type(value) is not int or not 1 <= value <= most:
-            raise self.wrong(key, f"a whole number from 1 to {most}")
+        if type(value) is not int or not 1 <= value <= maximum:
+            raise self.wrong(key, f"a whole number from 1 to {maximum}")
         return value
 
-    def number(self, key: str, default: float, least: float) -> float:
+    def number(self, key: str, default: float, minimum: float) -> float:
         value = self.find(key, default)[1]
-        if type(value) not in (int, float) or not least <= value < 1e38:
-            raise self.wrong(key, f"a finite number, {least} or more")
+        if type(value) not in (int, float) or not minimum <= value < 1e38:
+            raise self.wrong(key, f"a finite number, {minimum} or more")
         return float(value)
 
     def wrong(self, key: str, wanted: str) -> ModelError:

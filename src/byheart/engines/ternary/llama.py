@@ -18,7 +18,7 @@ _HEAD_STEP = 32  # pages hold heads of a multiple of this size
 
 
 class LlamaEngine(PagedEngine):
-    """Heads are padded with zeros, which add nothing to a score and come out as zeros."""
+    """Runs a ternary llama model. Heads are padded with zeros, which add nothing to a score or an output."""
 
     sequences = 16
     movable = True
@@ -67,8 +67,8 @@ class LlamaEngine(PagedEngine):
         halves = np.zeros((tokens, 2 * kv_heads, padded), np.float16)
         keys, values = halves[:, :kv_heads], halves[:, kv_heads:]
 
-        def mix(layer: int, entered: Floats) -> Floats:
-            split = entered.reshape(tokens, -1, size)  # [token][the heads of queries, keys and values][channel]
+        def mix(layer: int, projected: Floats) -> Floats:
+            split = projected.reshape(tokens, -1, size)  # [token][the heads of queries, keys and values][channel]
             turned = split[:, : heads + kv_heads].view(np.complex64)
             turned *= turns
             queries[..., :size], halves[..., :size] = split[:, :heads], split[:, heads:]

@@ -1,4 +1,4 @@
-"""What both architectures share: the packed weights, and the way through the blocks."""
+"""What both architectures share: the packed weights, and the forward pass."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,33 +8,33 @@ import numpy as np
 
 from byheart._ternary import Matrix, Operations
 from byheart.engines.base import Logits, Step
-from byheart.engines.ternary.checkpoint import Checkpoint, Floats, Packed, Rows
+from byheart.engines.ternary.checkpoint import Checkpoint, Floats, Int16Matrix, Packed
 from byheart.engines.ternary.config import Config
 from byheart.errors import ModelError
 from byheart.models.ternary import CONFIG
 
 _EPSILON = 1e-5
-_LARGEST = 1e15  # beyond it, an RMSNorm's sum of squares may overflow
-# What lets a layer's tokens see earlier ones. It takes the layer's number, and the output of its `enter`.
+_MAX_ACTIVATION = 1e15  # beyond it, an RMSNorm's sum of squares may overflow
+# What lets a layer's tokens see earlier ones. It takes the layer's number, and the output of its `mixer_in`.
 Mixer = Callable[[int, Floats], Floats]
 
 
 @dataclass(frozen=True)
-class Block:
+class TernaryBlock:
     norm1: Floats
-    enter: Matrix  # down for ttt; q, k and v for llama
-    leave: Matrix  # up for ttt; o for llama
+    mixer_in: Matrix  # down for ttt; q, k and v for llama
+    mixer_out: Matrix  # up for ttt; o for llama
     norm2: Floats
-    widen: Matrix  # gate and up
-    narrow: Matrix
+    gate_up: Matrix  # gate and up
+    down: Matrix
 
 
 class Network:
-    """Holds no sequence, so any thread may use it."""
+    """A checkpoint's weights and its forward pass. It holds no sequence, so any thread may use it."""
 
     def __init__(self, config: Config, checkpoint: Checkpoint, operations: Operations) -> None:
         self.config, self.operations, self._path = config, operations, checkpoint.path
-        _check_plan(config, checkpoint)
+        _check_config(config, checkpoint)
         self.blocks = [_block(config, checkpoint, f"layers.{layer}") for layer in range(config.layers)]
         self._norm = checkpoint.floats("norm_f.weight", config.hidden)
         self._embed = checkpoint.rows("embed.weight", config.vocabulary, config.hidden)
@@ -48,16 +48,16 @@ class Network:
             raise ModelError("The model has been closed. Load it again.")
         rows, multiply = np.asarray(tokens), self.operations.multiply
         x: Floats = self._embed.codes[rows] * self._embed.units[rows, None]
-        entered = np.empty((len(x), self.blocks[0].enter.rows), np.float32)
-        widened = np.empty((len(x), self.blocks[0].widen.rows), np.float32)
+        projected = np.empty((len(x), self.blocks[0].mixer_in.rows), np.float32)
+        gated = np.empty((len(x), self.blocks[0].gate_up.rows), np.float32)
         for layer, block in enumerate(self.blocks):
-            entered.fill(0)
-            multiply(block.enter, x, entered, block.norm1, False)
-            multiply(block.leave, mix(layer, entered), x, None, False)
-            widened.fill(0)
-            multiply(block.widen, x, widened, block.norm2, False)
-            multiply(block.narrow, widened, x, None, True)
-        if not abs(x).max() < _LARGEST:
+            projected.fill(0)
+            multiply(block.mixer_in, x, projected, block.norm1, False)
+            multiply(block.mixer_out, mix(layer, projected), x, None, False)
+            gated.fill(0)
+            multiply(block.gate_up, x, gated, block.norm2, False)
+            multiply(block.down, gated, x, None, True)
+        if not abs(x).max() < _MAX_ACTIVATION:
             remedy = f"Lower inner_lr in {CONFIG}" if self.config.inner_lr > 2 else "Check its weights and its memory"
             raise ModelError(f"The numbers in {self._path.parent} have overflowed. {remedy}.")
         return x
@@ -69,10 +69,10 @@ class Network:
         return logits
 
     def run(self, steps: Sequence[Step], mix: Mixer) -> list[Logits | None]:
-        """The steps go through the weights together, the lm_head too."""
+        """Run the steps as one batch, through the lm_head too, and return each one's logits."""
         x = self.forward([token for step in steps for token in step.tokens], mix)
         ends = accumulate(len(step.tokens) for step in steps)
-        counts = [step.logits * (len(step.tokens) if step.every else 1) for step in steps]
+        counts = [_logit_rows(step) for step in steps]
         rows = [row for end, count in zip(ends, counts, strict=True) for row in range(end - count, end)]
         if not rows:
             return [None] * len(steps)
@@ -81,11 +81,17 @@ class Network:
 
     def close(self) -> None:
         """Free the weights, although someone may still hold the engine."""
-        self.blocks, self._embed = [], Rows(np.empty((0, 0), np.int16), np.empty(0, np.float32))
+        self.blocks, self._embed = [], Int16Matrix(np.empty((0, 0), np.int16), np.empty(0, np.float32))
         self._head = self._embed
 
 
-def _check_plan(config: Config, checkpoint: Checkpoint) -> None:
+def _logit_rows(step: Step) -> int:
+    if not step.logits:
+        return 0
+    return len(step.tokens) if step.every else 1
+
+
+def _check_config(config: Config, checkpoint: Checkpoint) -> None:
     """Catch the two mistakes of a config that the tensors' shapes do not show."""
     other, mark = ("llama", ".self_attn.") if config.arch == "ttt" else ("ttt", ".ttt.")
     for key, name in checkpoint.unread.items():
@@ -98,25 +104,25 @@ def _check_plan(config: Config, checkpoint: Checkpoint) -> None:
             )
 
 
-def _block(config: Config, checkpoint: Checkpoint, stem: str) -> Block:
+def _block(config: Config, checkpoint: Checkpoint, stem: str) -> TernaryBlock:
     hidden, wide = config.hidden, config.intermediate
 
     def part(name: str, rows: int, columns: int = hidden) -> Packed:
         return checkpoint.ternary(f"{stem}.{name}", rows, columns)
 
     if config.arch == "ttt":
-        enter = _stack(hidden, part("ttt.down", config.state_size))
-        leave = _stack(config.state_size, part("ttt.up", hidden, config.state_size))
+        mixer_in = _stack(hidden, part("ttt.down", config.state_size))
+        mixer_out = _stack(config.state_size, part("ttt.up", hidden, config.state_size))
     else:
         size = config.head_size
         queries = _paired(part("self_attn.q_proj", hidden), size)
         keys = _paired(part("self_attn.k_proj", config.kv_heads * size), size)
-        enter = _stack(hidden, queries, keys, part("self_attn.v_proj", config.kv_heads * size))
-        leave = _stack(hidden, part("self_attn.o_proj", hidden))
-    return Block(
+        mixer_in = _stack(hidden, queries, keys, part("self_attn.v_proj", config.kv_heads * size))
+        mixer_out = _stack(hidden, part("self_attn.o_proj", hidden))
+    return TernaryBlock(
         checkpoint.floats(f"{stem}.norm1.weight", hidden),
-        enter,
-        leave,
+        mixer_in,
+        mixer_out,
         checkpoint.floats(f"{stem}.norm2.weight", hidden),
         _stack(hidden, part("mlp.gate_proj", wide), part("mlp.up_proj", wide)),
         _stack(wide, part("mlp.down_proj", hidden, wide)),

@@ -12,7 +12,7 @@ States = NDArray[np.float32]  # [layer][d][d]
 
 
 def read_states(path: Path, shape: tuple[int, int], name: str = "") -> States:
-    """`shape` is the model's count of layers, and d. Errors call the memory `name`, or else by its path."""
+    """Read and check the states for a `shape` of (layers, d). Errors call the memory `name`, or else by its path."""
     layers, size = shape
 
     def refusal(cause: str) -> InputError:

@@ -78,7 +78,7 @@ class TttEngine(SnapshotEngine):
         return states
 
     def losses(self, tokens: Sequence[int], start: States | None = None) -> NDArray[np.float64]:
-        """In nats, for each token but the first. The states go on learning meanwhile, as they always do."""
+        """The loss of each token but the first, in nats. The states go on learning meanwhile, as they always do."""
         mix, losses = self._mixer(self._copy(start)), np.empty(max(len(tokens) - 1, 0))
         for first in range(0, len(losses), MOST_LOGITS):
             some = tokens[first : first + MOST_LOGITS + 1]

@@ -1,4 +1,4 @@
-"""The proof of what was learned: a closed-book quiz, on the engine that will serve the memory."""
+"""The evaluation of what was learned: a closed-book quiz, on the engine that will serve the memory."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -7,12 +7,12 @@ from itertools import cycle
 from typing import TypeVar
 
 from byheart.engines.base import Adapter
-from byheart.jobs.learning.material import unseen
-from byheart.jobs.learning.material.anchors import ANSWER_TOKENS, elsewhere
-from byheart.jobs.learning.material.dataset import Material
-from byheart.jobs.learning.material.facts import Fact, spans, stems
-from byheart.jobs.learning.material.generation import answers, question
-from byheart.jobs.learning.material.questions import is_right
+from byheart.jobs.learning.data import held_out
+from byheart.jobs.learning.data.anchors import ANSWER_TOKENS, elsewhere
+from byheart.jobs.learning.data.dataset import Dataset
+from byheart.jobs.learning.data.facts import Fact, spans, stems
+from byheart.jobs.learning.data.generation import answers, question
+from byheart.jobs.learning.data.questions import is_right
 from byheart.runtime.runner import Runner
 
 OLD_QUESTIONS = 40
@@ -46,9 +46,11 @@ class Quiz:
 
 
 @dataclass(frozen=True)
-class Proof(Quiz):
+class Evaluation(Quiz):
+    """What a memory keeps as its `proof`."""
+
     drift: float  # 0.01 is a perplexity 1% above the base model's, on unrelated prose
-    tokens: int  # of the text that was studied for the first time
+    tokens: int  # of the text that was learned for the first time
     unstudied: list[Miss]  # the first of the sentences that the time budget did not reach
     notes: list[str]
 
@@ -58,7 +60,8 @@ class Proof(Quiz):
             ("Closed-book quiz", self.questions, self.before, self.after),
             ("On the earlier text", self.old_questions, self.old_before, self.old_after),
         ):
-            lines += [f"{what}: {after} of {count} right, from {before} before."] * bool(count)
+            if count:
+                lines.append(f"{what}: {after} of {count} right, from {before} before.")
         lines.append(f"Drift: perplexity on unrelated text {self.drift:+.1%}.")
         lines.append(f"Unrelated questions answered with the text: {self.leaked} of {self.unrelated}.")
         if self.missed:
@@ -68,13 +71,13 @@ class Proof(Quiz):
         return lines + self.notes
 
 
-def take_quiz(
-    runner: Runner, material: Material, former: Adapter | None, adapter: Adapter, report: Callable[[int, int], None]
+def run_quiz(
+    runner: Runner, dataset: Dataset, former: Adapter | None, adapter: Adapter, report: Callable[[int, int], None]
 ) -> Quiz:
-    new, old = material.new, _some(material.old, OLD_QUESTIONS)
+    new, old = dataset.new, _sample(dataset.old, OLD_QUESTIONS)
     facts = [*new, *old]
-    moved = (elsewhere(fact.held_out, fact, name, whole=True) for fact, name in zip(facts, cycle(unseen.NAMES)))
-    unrelated = [*unseen.QUESTIONS, *_some(list(filter(None, moved)), NEAR_QUESTIONS)]
+    moved = (elsewhere(fact.held_out, fact, name, whole=True) for fact, name in zip(facts, cycle(held_out.NAMES)))
+    unrelated = [*held_out.QUESTIONS, *_sample(list(filter(None, moved)), NEAR_QUESTIONS)]
     encode = runner.engine.tokenizer.encode
     requests = [question(f.held_out, len(encode(f.text)) + 16, each) for each in (former, adapter) for f in facts]
     said: list[str] = []
@@ -84,10 +87,14 @@ def take_quiz(
     right = [is_right(answer, fact.gold) for fact, answer in zip(facts * 2, said, strict=True)]
     before, after, count = right[: len(facts)], right[len(facts) :], len(new)
     return Quiz(
-        *(count, sum(before[:count]), sum(after[:count])),
-        *(len(old), sum(before[count:]), sum(after[count:])),
+        questions=count,
+        before=sum(before[:count]),
+        after=sum(after[:count]),
+        old_questions=len(old),
+        old_before=sum(before[count:]),
+        old_after=sum(after[count:]),
         unrelated=len(unrelated),
-        leaked=len(leaks(runner, unrelated, adapter, material.facts)),
+        leaked=len(leaks(runner, unrelated, adapter, dataset.facts)),
         missed=[Miss.of(fact) for fact, stuck in zip(facts, after, strict=True) if not stuck],
     )
 
@@ -115,5 +122,5 @@ def recites(answer: str, given: str, facts: Sequence[Fact]) -> bool:
     return False
 
 
-def _some(items: Sequence[T], count: int) -> list[T]:
+def _sample(items: Sequence[T], count: int) -> list[T]:
     return random.Random(0).sample(items, min(count, len(items)))

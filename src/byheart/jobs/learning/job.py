@@ -16,6 +16,7 @@ from byheart.app.pool import local
 from byheart.app.roles import AUTO
 from byheart.engines.base import Adapter
 from byheart.errors import InputError
+from byheart.jobs.learning.source import check_learnable
 from byheart.memories import GGUF, STATES, TTT, Memory
 from byheart.memories.memory import LEARNED, checksum
 from byheart.models import parse_name
@@ -25,7 +26,7 @@ from byheart.runtime.runner import Runner
 
 
 @dataclass(frozen=True)
-class _Lesson:
+class _Task:
     memory: Memory
     documents: Sequence[Document]
     former: Path | None  # the folder of what it has learned so far
@@ -45,12 +46,12 @@ def learn(
     if not documents:
         raise InputError("There is nothing to learn. Give paths or texts.")
     with host.memories.changing(name, host.progress) as change:
-        memory = _so_far(host, name)
+        memory = _current_memory(host, name)
         former = host.memories.folder(memory) if memory.checksums else None
         work = change.work(short_hash(memory.digest + _digest(documents)))
         with host.pool.lease(on_model(host, memory.model)) as runner:
-            lesson = _Lesson(memory, documents, former, work, change.draft(), seconds, report)
-            proof, lines = (_pass if memory.kind == TTT else _study)(local(runner, "Learning"), lesson)
+            task = _Task(memory, documents, former, work, change.draft(), seconds, report)
+            proof, lines = (_learn_states if memory.kind == TTT else _learn_lora)(local(runner, "Learning"), task)
         files = list(dict.fromkeys([*memory.files, *(document.file for document in documents)]))
         memory = replace(memory, tokens=memory.tokens + proof["tokens"], files=files, proof=proof)
         memory = commit(host, change, memory, keep_former=True)
@@ -74,25 +75,23 @@ def prepare_remembering(host: Host, asked: str | None, role_name: str | None) ->
     return name
 
 
-def _so_far(host: Host, name: str) -> Memory:
+def _current_memory(host: Host, name: str) -> Memory:
     """The memory as it is, or an empty one, on the model that is to learn."""
     former = host.memories.open(name) if host.memories.find(name) else None
     model = host.model or (former.model if former else host.settings.model)
     if parse_name(model).engine in ("llamacpp", "transformers"):
-        from byheart.jobs.learning.pipeline import check_learnable
-
-        check_learnable(on_model(host, parse_name(model).name))
+        check_learnable()
     if former:
         require_own_weights(former, on_model(host, model), download=True, progress=host.progress)
     here = empty_memory(host, name, model)
     return replace(former, model=here.model, weights=here.weights) if former else here
 
 
-def _study(runner: Runner, lesson: _Lesson) -> tuple[dict[str, Any], list[str]]:
+def _learn_lora(runner: Runner, task: _Task) -> tuple[dict[str, Any], list[str]]:
     """Train a LoRA, and leave both of its forms in the draft."""
-    from byheart.jobs.learning.pipeline import study
+    from byheart.jobs.learning.pipeline import learn_lora
 
-    name, former, draft = lesson.memory.name, lesson.former, lesson.draft
+    name, former, draft = task.memory.name, task.former, task.draft
 
     def serve(folder: Path) -> Adapter:
         path = (folder if folder == former else draft) / GGUF
@@ -100,30 +99,30 @@ def _study(runner: Runner, lesson: _Lesson) -> tuple[dict[str, Any], list[str]]:
             convert(folder, path, name, runner.settings)
         return Adapter(path, checksum(path), name=name)
 
-    proof = study(
+    evaluation = learn_lora(
         runner,
-        lesson.documents,
-        lesson.work,
+        task.documents,
+        task.work,
         serve=serve,
         former=former,
-        seconds=lesson.seconds,
-        progress=lesson.report,
+        seconds=task.seconds,
+        progress=task.report,
     )
     for file in LEARNED:
-        shutil.copyfile(lesson.work / file, draft / file)
+        shutil.copyfile(task.work / file, draft / file)
     serve(draft)
-    return asdict(proof), proof.lines()
+    return asdict(evaluation), evaluation.lines()
 
 
-def _pass(runner: Runner, lesson: _Lesson) -> tuple[dict[str, Any], list[str]]:
+def _learn_states(runner: Runner, task: _Task) -> tuple[dict[str, Any], list[str]]:
     """Run the text through a ttt model, from where the budget ended the last pass if that was over the same text."""
     from byheart.jobs.learning.one_pass import one_pass
 
-    text, last = _digest(lesson.documents), lesson.memory.proof
+    text, last = _digest(task.documents), task.memory.proof
     first = last["reached"] if last and last["unfinished"] == text else 0
-    former, target = lesson.former and lesson.former / STATES, lesson.draft / STATES
-    passed = one_pass(runner, lesson.documents, lesson.work, target, former, first, lesson.seconds, lesson.report)
-    return asdict(passed) | {"unfinished": text if passed.left else None}, passed.lines()
+    former, target = task.former and task.former / STATES, task.draft / STATES
+    result = one_pass(runner, task.documents, task.work, target, former, first, task.seconds, task.report)
+    return asdict(result) | {"unfinished": text if result.left else None}, result.lines()
 
 
 def _digest(documents: Sequence[Document]) -> str:

@@ -14,10 +14,10 @@ _DAMPING = 0.3  # a channel that was quiet in the sample may not be so elsewhere
 
 
 class Lora:
-    """Its matrices are `a` [rank][in] and `b` [out][rank], plus what is trained. The product is added as it is."""
+    """One matrix's LoRA: `a` [rank][in] and `b` [out][rank], plus trained deltas. Their product is added unscaled."""
 
     def __init__(self, linear: torch.nn.Linear, inputs: Tensor, start: tuple[Tensor, Tensor] | None) -> None:
-        """`inputs` is a sample, as [token][in]."""
+        """Find the whitening from `inputs`, a sample as [token][in]."""
         self._gain = linear(inputs[:256]).float().square().mean(1).sqrt().median()  # so one rate suits any model
         inputs = inputs.float()
         lengths = inputs.norm(dim=1, keepdim=True)
@@ -35,11 +35,11 @@ class Lora:
             random = torch.randn(RANK, columns, device=inputs.device) * _START / columns**0.5
             start = self._whitened(random) * self._scale, inputs.new_zeros(rows, RANK)
         self._a, self._b = (matrix.to(inputs) for matrix in start)
-        self.reading = torch.zeros_like(self._a, requires_grad=True)
-        self.writing = torch.zeros_like(self._b, requires_grad=True)
+        self.delta_a = torch.zeros_like(self._a, requires_grad=True)
+        self.delta_b = torch.zeros_like(self._b, requires_grad=True)
 
     def matrices(self) -> tuple[Tensor, Tensor]:
-        return self._a + self._whitened(self.reading) * self._scale, self._b + self.writing * self._gain
+        return self._a + self._whitened(self.delta_a) * self._scale, self._b + self.delta_b * self._gain
 
     def __call__(self, inputs: Tensor) -> Tensor:
         a, b = (matrix.to(inputs.dtype) for matrix in self.matrices())

@@ -7,20 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from byheart.jobs.learning.data.examples import Example
 from byheart.jobs.learning.lora import Lora
-from byheart.jobs.learning.material.examples import Example
 
-UPPER = 3 / 8  # the share of the layers that learn
+TRAINED_SHARE = 3 / 8  # the share of the layers that learn
 ROW_TOKENS = 512
 SAMPLE_TOKENS = 4096  # of each adapted matrix's inputs
-LIKELIEST = 48  # how many tokens of the base model's prediction are kept. The rest count as one.
-ROUNDING = 32  # rows are padded to a multiple, since the CPU back end compiles a kernel for every shape
+TOP_K = 48  # how many tokens of the base model's prediction are kept. The rest count as one.
+PAD_MULTIPLE = 32  # rows are padded to a multiple, since the CPU back end compiles a kernel for every shape
 MODULES = ("mlp.down_proj", "shared_mlp.output_linear")  # the matrix that learns, as families name it
 
 Matrices = dict[int, tuple[Tensor, Tensor]]  # by layer
 
 
-class Student:
+class LoraModel:
     def __init__(self, model: Any, layers: Sequence[int] = ()) -> None:
         self._model, self._layers = model, model.model.layers
         if model.device.type == "cpu" and model.dtype == torch.bfloat16:
@@ -28,16 +28,16 @@ class Student:
         self.module = next(name for name in MODULES if name in dict(self._layers[0].named_modules()))
         self._logit_divisor = getattr(model.config, "logits_scaling", 1)  # Granite's, which lm_head does not apply
         count = len(self._layers)
-        self.adapted = sorted(layers) or list(range(count - max(1, round(count * UPPER)), count))
+        self.adapted = sorted(layers) or list(range(count - max(1, round(count * TRAINED_SHARE)), count))
         self.loras: dict[int, Lora] = {}
         # What the lower layers make of each opening and example, as [token][width].
         self._lower: dict[tuple[int, ...] | Example, Tensor] = {}
         # What each scored token should predict: tokens and their probabilities, both as [token][choice].
-        self._wanted: dict[Example, tuple[Tensor, Tensor]] = {}
+        self._targets: dict[Example, tuple[Tensor, Tensor]] = {}
         self._given: Tensor | None = None
 
     @torch.no_grad()
-    def prepare(self, examples: Sequence[Example], start: Matrices, go_on: Callable[[int], bool]) -> None:
+    def prepare(self, examples: Sequence[Example], start: Matrices, should_continue: Callable[[int], bool]) -> None:
         """Run the base model on the examples, while `go_on(count so far)`. Then add the adapter, from `start`."""
         samples: dict[int, list[Tensor]] = {layer: [] for layer in self.adapted}
         entered: list[Tensor] = []
@@ -48,8 +48,8 @@ class Student:
             states = self._run(row)
             lower = _split(entered.pop().cpu(), [len(_tokens(part)) for part in _parts(row)])
             self._lower |= zip(_parts(row), lower, strict=True)
-            self._aim(row, states)
-            if not go_on(len(self._wanted)):
+            self._set_targets(row, states)
+            if not should_continue(len(self._targets)):
                 break
         for hook in hooks:
             hook.remove()
@@ -60,13 +60,13 @@ class Student:
         for lower_layer in self._layers[: self.adapted[0]]:
             lower_layer.forward = functools.partial(self._unless_given, lower_layer.forward)
 
-    def knows(self, example: Example) -> bool:
-        return example in self._wanted
+    def is_prepared(self, example: Example) -> bool:
+        return example in self._targets
 
     def backward(self, row: Sequence[Example]) -> list[float]:
         """Add the gradient of the examples' divergence from what is wanted. Returns each one's loss."""
         lower = torch.cat([self._lower[part] for part in _parts(row)])
-        self._given = torch.nn.functional.pad(lower, (0, 0, 0, -len(lower) % ROUNDING))[None].to(self._model.device)
+        self._given = torch.nn.functional.pad(lower, (0, 0, 0, -len(lower) % PAD_MULTIPLE))[None].to(self._model.device)
         states = self._run(row)
         self._given = None
         head, sizes = self._model.lm_head, [example.scored for example in row]
@@ -75,13 +75,13 @@ class Student:
             logits[sum(sizes) :] = 0
             losses = []
             for example, own in zip(row, _split(logits, sizes), strict=True):
-                losses.append(_to_gradient(own, *self._wanted[example]))
+                losses.append(_to_gradient(own, *self._targets[example]))
                 own.mul_(example.weight)
         torch.autograd.backward(states, logits @ head.weight)
         return losses
 
     @torch.no_grad()
-    def surprise(self, texts: Sequence[Example]) -> float:
+    def mean_loss(self, texts: Sequence[Example]) -> float:
         """The mean loss on some prose, with the adapter once that has been added."""
         logits = torch.cat([self._model.lm_head(self._run([text]))[: text.scored - 1] for text in texts])
         following = torch.tensor([token for text in texts for token in text.tokens[1:]], device=logits.device)
@@ -103,9 +103,9 @@ class Student:
                 start, opening = len(part.opening), parts.index(part.opening)
                 scored += range(len(tokens) - part.scored, len(tokens))
             places += [(start + at, number, opening) for at in range(len(_tokens(part)))]
-        padding = -len(tokens) % ROUNDING
+        padding = -len(tokens) % PAD_MULTIPLE
         tokens, places = tokens + tokens[-1:] * padding, places + [(0, -1, -1)] * padding
-        scored += scored[-1:] * (-len(scored) % ROUNDING)
+        scored += scored[-1:] * (-len(scored) % PAD_MULTIPLE)
         device, dtype = self._model.device, self._model.dtype
         positions, own, openings = torch.tensor(places, device=device).T
         seen = ((own[:, None] == own) | (openings[:, None] == own)).tril()
@@ -115,14 +115,14 @@ class Student:
         states: Tensor = output.last_hidden_state[0, scored] / self._logit_divisor
         return states
 
-    def _aim(self, row: Sequence[Example], states: Tensor) -> None:
+    def _set_targets(self, row: Sequence[Example], states: Tensor) -> None:
         sizes = [example.scored for example in row]
         for example, logits in zip(row, _split(self._model.lm_head(states), sizes), strict=True):
             if example.targets:
-                self._wanted[example] = torch.tensor(example.targets)[:, None], torch.ones(example.scored, 1)
+                self._targets[example] = torch.tensor(example.targets)[:, None], torch.ones(example.scored, 1)
             else:
-                wanted, tokens = logits.softmax(1, dtype=torch.float32).topk(LIKELIEST)
-                self._wanted[example] = tokens.cpu(), wanted.cpu()
+                wanted, tokens = logits.softmax(1, dtype=torch.float32).topk(TOP_K)
+                self._targets[example] = tokens.cpu(), wanted.cpu()
 
     def _linear(self, layer: int) -> Any:
         return self._layers[layer].get_submodule(self.module)

@@ -20,7 +20,7 @@ CHECKPOINT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Pass:
+class PassResult:
     tokens: int  # learned in this run
     reached: int  # the place in the text at which it ended
     left: int
@@ -49,7 +49,7 @@ def one_pass(
     first: int,
     seconds: float | None,
     report: Report | None,
-) -> Pass:
+) -> PassResult:
     """Write to `target` the states after the text from its token `first` on. `work` keeps a checkpoint."""
     engine, shape = runner.engine, require_states(runner.settings.model)
     assert isinstance(engine, TttEngine)
@@ -75,4 +75,4 @@ def one_pass(
     write_states(target, states)
     sample = tokens[max(first, done - MEASURED_TOKENS) : done]
     losses = [float(engine.losses(sample, start).mean()) if sample[1:] else None for start in (before, states)]
-    return Pass(done - first, done, len(tokens) - done, len(sample), *losses)
+    return PassResult(done - first, done, len(tokens) - done, len(sample), *losses)

@@ -17,7 +17,7 @@ from byheart.settings import Settings
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma3", "gemma3_text", "granite", "granitemoehybrid", "smollm3")
 
 
-def check_learnable(settings: Settings) -> None:
+def check_learnable() -> None:
     if not all(map(find_spec, ("torch", "transformers"))):
         raise ModelError("Learning needs PyTorch and transformers. Run: pip install 'byheart[learn]'")
 

@@ -18,7 +18,7 @@ from byheart.settings import Settings
 
 
 def load_model(source: Path, settings: Settings) -> Any:
-    """In bfloat16 where the hardware multiplies in that, and else in float32: float16 would lose the gradients."""
+    """Load the model in bfloat16 where the hardware has that, or else float32: float16 would lose the gradients."""
     torch.set_num_threads(settings.threads)
     device = loading.choose_device(settings)
     dtype = loading.choose_dtype(transformers.PreTrainedConfig(dtype=torch.bfloat16), device, settings.dtype)

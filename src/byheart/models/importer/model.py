@@ -35,7 +35,7 @@ def write_model(folder: Path, target: Path, name: str, weights: str, progress: C
 
 
 def _write_plain(folder: Path, target: Path, name: str, weights: str, progress: Callable[[int, int], None]) -> None:
-    """With no `weights`, each matrix keeps its own type."""
+    """Write the GGUF file with every matrix as `weights`, or with no `weights` in its own type."""
     model = Architecture(folder)
     tensors = _tensors(folder, model)
     fields = {
@@ -71,7 +71,7 @@ def _write_plain(folder: Path, target: Path, name: str, weights: str, progress: 
 def _tensors(folder: Path, model: Architecture) -> dict[str, Tensor]:
     """The folder's tensors under llama.cpp's names, in the order of use and checked against the config."""
     shapes = model.shapes()
-    found = {}
+    found: dict[str, Tensor] = {}
     for file in weight_files(folder):
         for key, tensor in read_tensors(folder / file).items():
             module, _, part = key.rpartition(".")

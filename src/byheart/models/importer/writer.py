@@ -20,7 +20,7 @@ def write_gguf(
     layout: Layout,
     blocks: Callable[[str], Iterable[NDArray[Any]]],
 ) -> None:
-    """`blocks` gives the bytes of each tensor in `layout`, in pieces."""
+    """Write the file. `blocks` gives the bytes of each tensor in `layout`, in pieces."""
     with closing(GGUFWriter(path, architecture)) as writer:
         for key, value in fields.items():
             kind = GGUFValueType.UINT32 if type(value) is int else GGUFValueType.get_type(value)

@@ -197,8 +197,8 @@ def _rules(folder: Path) -> Rules:
 def _ignored(path: Path, rules: Rules) -> bool:
     for folder, spec in reversed(rules):
         name = path.relative_to(folder).as_posix() + ("/" if os.path.isdir(path) else "")
-        if (verdict := spec.check_file(name).include) is not None:
-            return verdict
+        if (ignored := spec.check_file(name).include) is not None:
+            return ignored
     return False
 
 

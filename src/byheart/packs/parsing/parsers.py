@@ -76,7 +76,10 @@ class Markdown(HTMLParser):
             return
         for number, line in enumerate(data.split("\n"), self.getpos()[0]):
             if number > self.getpos()[0]:
-                self._end_line() if self._in_pre else self._words.append(" " if self._words else "")
+                if self._in_pre:
+                    self._end_line()
+                else:
+                    self._words.append(" " if self._words else "")
             if line.strip():
                 self._first, self._last = self._first or number, number
             if line.strip() or self._words or self._in_pre:
@@ -201,7 +204,7 @@ def parse(suffix: str, data: bytes, max_characters: int) -> dict[str, Any]:
     except RefusedError as refusal:
         return {"reason": str(refusal)}
     except ModuleNotFoundError:
-        return {"reason": f"{kind} files need an extra. Run `pip install 'byheart[documents]'`.", "passing": True}
+        return {"reason": f"{kind} files need an extra. Run `pip install 'byheart[documents]'`.", "transient": True}
     except MemoryError:
         return {"reason": f"parsing it needs over {MAX_MEMORY_BYTES // 10**9} GB of memory. Split it."}
     except Exception:  # a damaged file can make a parser raise anything

@@ -22,10 +22,10 @@ def read_bytes(file: str, data: bytes) -> Document:
     check_file_size(file, len(data))
     suffix = ".pdf" if data.startswith(b"%PDF-") else suffix_of(file)
     if suffix in CONTAINERS and data:
-        return _parse_apart(file, suffix, data)
+        return _parse_in_child(file, suffix, data)
     text = decode(file, data)
     if suffix in HTML:
-        return _parse_apart(file, ".html", text.encode())
+        return _parse_in_child(file, ".html", text.encode())
     if suffix in (".csv", ".tsv"):
         return read_table(file, text)
     if suffix == ".json" and (pack := read_triples(file, text)):
@@ -66,7 +66,7 @@ def _unescaped(string: re.Match[str]) -> str:
         return string[0]
 
 
-def _parse_apart(file: str, suffix: str, data: bytes) -> Document:
+def _parse_in_child(file: str, suffix: str, data: bytes) -> Document:
     """Parse in a child process, so that a parser that hangs, crashes or balloons costs this file alone."""
     import subprocess
 
@@ -76,9 +76,11 @@ def _parse_apart(file: str, suffix: str, data: bytes) -> Document:
         result = json.loads(subprocess.run(command, input=data, capture_output=True, timeout=seconds).stdout)
     except subprocess.TimeoutExpired:
         reason = f"parsing it took over {seconds} s. Export it again or split it."
-        raise UnreadableError(file, reason, passing=True) from None
+        raise UnreadableError(file, reason, transient=True) from None
     except ValueError:
-        raise UnreadableError(file, "its parser crashed or ran out of memory. Export it again.", passing=True) from None
+        raise UnreadableError(
+            file, "its parser crashed or ran out of memory. Export it again.", transient=True
+        ) from None
     if "reason" in result:
-        raise UnreadableError(file, result["reason"], passing="passing" in result)
+        raise UnreadableError(file, result["reason"], transient="transient" in result)
     return Document.from_text(file, **result)

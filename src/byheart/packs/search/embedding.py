@@ -41,7 +41,7 @@ class _Encoder:
         return list(self.tokenizer.encode(text[:_MAX_CHARACTERS].encode(errors="replace").decode()).ids)
 
     def vector(self, text: str) -> Any:
-        """One text a run: this model scales its activations by batch, so neighbours would alter a vector."""
+        """Embed one text alone: this model scales its activations by batch, so neighbours would alter a vector."""
         ids = np.array([self.tokens(text)], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         mean = self.session.run(None, inputs)[0][0].mean(axis=0)
@@ -91,7 +91,7 @@ def _load(download: bool) -> _Encoder:
 
 
 def _cached(file: str) -> str | None:
-    """Follows the cache's documented layout, as the hub's own look-up takes 0.1 s to import."""
+    """The path of a file in the hub's cache, if it is there. The hub's own look-up takes 0.1 s to import."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     folder = Path(HF_HUB_CACHE, "models--" + EMBEDDING_MODEL.replace("/", "--"))

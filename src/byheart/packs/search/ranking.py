@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from byheart.packs.chunking import Passage
 from byheart.packs.packfile import PackFile
 from byheart.packs.search import words
-from byheart.packs.search.scoring import Collection, Fit
+from byheart.packs.search.scoring import Corpus, Relevance
 
 RUNNER_UP = 0.5  # the share of the best score that a further passage needs
 SECOND_PACK = 0.8
@@ -44,19 +44,19 @@ def search(
     """
     if not packs:
         return []
-    collection = Collection(packs, words_only=words_only)
-    fit = _in_chat(collection, query, earlier)
-    if not _matches(fit).any():
+    corpus = Corpus(packs, words_only=words_only)
+    relevance = _in_chat(corpus, query, earlier)
+    if not _matches(relevance).any():
         return []
-    scores = fit.score
+    scores = relevance.score
     close = np.flatnonzero(scores >= share * scores.max())
     hits: dict[str, Hit] = {}
     for index in close[np.argsort(-scores[close], kind="stable")]:
         if len(hits) >= limit:
             break
-        pack, passage = collection.passage(int(index))
+        pack, passage = corpus.passage(int(index))
         if passage.prompt not in hits:  # a second copy would tell the model nothing
-            excerpt = words.excerpt(passage.text, fit.weights)
+            excerpt = words.excerpt(passage.text, relevance.weights)
             hits[passage.prompt] = Hit(pack.name, passage, round(float(scores[index]), 4), excerpt, pack.namespace)
     return list(hits.values())
 
@@ -65,41 +65,46 @@ def choose_packs(packs: Sequence[PackFile], query: str, *, earlier: Sequence[str
     """The one or two packs that `query` is about, best first, or none."""
     if not packs:
         return []
-    collection = Collection(packs)
-    fit = _in_chat(collection, query, earlier)
-    best = np.maximum.reduceat(np.where(_matches_clearly(fit), fit.score, 0), collection.starts[:-1])
+    corpus = Corpus(packs)
+    relevance = _in_chat(corpus, query, earlier)
+    best = np.maximum.reduceat(np.where(_matches_clearly(relevance), relevance.score, 0), corpus.starts[:-1])
     chosen = np.argsort(-best, kind="stable")[:2]
-    return [collection.packs[index] for index in chosen if best[index] > SECOND_PACK * best.max()]
+    return [corpus.packs[index] for index in chosen if best[index] > SECOND_PACK * best.max()]
 
 
-def _matches(fit: Fit) -> NDArray[np.bool_]:
-    """For packs that the user named. Meaning is enough alone, and shared words lower its bar."""
-    by_words = np.isnan(fit.cosine) & ((fit.coverage >= 0.4) | (fit.evidence >= 1.5))
+def _matches(relevance: Relevance) -> NDArray[np.bool_]:
+    """Which passages match, in packs that the user named. Meaning is enough, and shared words lower its bar."""
+    by_words = np.isnan(relevance.cosine) & ((relevance.coverage >= 0.4) | (relevance.evidence >= 1.5))
     # Among many passages, some are close by chance.
-    bar = 0.3 + 0.045 * math.log10(max(len(fit.score) / 10, 1))
-    return (fit.cosine + 0.25 * fit.coverage >= bar) | by_words | (fit.coverage >= 0.99) | fit.exact
+    bar = 0.3 + 0.045 * math.log10(max(len(relevance.score) / 10, 1))
+    return (
+        (relevance.cosine + 0.25 * relevance.coverage >= bar)
+        | by_words
+        | (relevance.coverage >= 0.99)
+        | relevance.exact
+    )
 
 
-def _matches_clearly(fit: Fit) -> NDArray[np.bool_]:
-    """For `-p auto`. Small talk has few words, which some passage always covers, so rare ones must agree."""
-    by_words = np.isnan(fit.cosine) & (fit.coverage >= 0.4) & (fit.evidence >= 1.5)
-    return (fit.cosine + 0.1 * fit.evidence * fit.coverage >= 0.37) | by_words | fit.exact
+def _matches_clearly(relevance: Relevance) -> NDArray[np.bool_]:
+    """Which passages match for `-p auto`. Some passage always covers small talk, so rare words must agree."""
+    by_words = np.isnan(relevance.cosine) & (relevance.coverage >= 0.4) & (relevance.evidence >= 1.5)
+    return (relevance.cosine + 0.1 * relevance.evidence * relevance.coverage >= 0.37) | by_words | relevance.exact
 
 
-def _stands_alone(fit: Fit) -> bool:
+def _stands_alone(relevance: Relevance) -> bool:
     """Whether a passage fits so well that the question must have named its own subject."""
-    by_words = (fit.evidence >= 1.8) & (fit.coverage >= 0.6)
-    by_meaning = (fit.cosine + 0.25 * fit.coverage >= 0.65) & (len(fit.weights) > 1)
-    return bool((by_words | by_meaning | fit.exact).any())
+    by_words = (relevance.evidence >= 1.8) & (relevance.coverage >= 0.6)
+    by_meaning = (relevance.cosine + 0.25 * relevance.coverage >= 0.65) & (len(relevance.weights) > 1)
+    return bool((by_words | by_meaning | relevance.exact).any())
 
 
-def _in_chat(collection: Collection, query: str, earlier: Sequence[str]) -> Fit:
-    """The fit of `query`, with its subject taken from earlier turns when it names none."""
-    own = collection.fit(query)
+def _in_chat(corpus: Corpus, query: str, earlier: Sequence[str]) -> Relevance:
+    """The relevance to `query`, with its subject taken from earlier turns when it names none."""
+    own = corpus.relevance(query)
     refers = words.refers_back(query)
     if not earlier or not (refers or words.is_terse(query)) or _stands_alone(own):
         return own
-    turns = _topical_turns(collection, earlier)
+    turns = _topical_turns(corpus, earlier)
     if not turns:
         return own
     # A recent turn counts for more, and so does one that says more than "In 1950."
@@ -119,8 +124,8 @@ def _in_chat(collection: Collection, query: str, earlier: Sequence[str]) -> Fit:
     return replace(own if _matches_clearly(own)[best] else about, score=score, weights=weights)
 
 
-def _topical_turns(collection: Collection, earlier: Sequence[str]) -> list[Fit]:
+def _topical_turns(corpus: Corpus, earlier: Sequence[str]) -> list[Relevance]:
     """The latest turns that match a passage and are no follow-ups themselves, newest first."""
-    fits = [(turn, collection.fit(turn)) for turn in reversed(earlier[-_EARLIER_TURNS:])]
-    matching = [(turn, fit) for turn, fit in fits if _matches(fit).any()]
-    return [fit for turn, fit in matching if len(fit.weights) > 2 or not words.refers_back(turn)]
+    fits = [(turn, corpus.relevance(turn)) for turn in reversed(earlier[-_EARLIER_TURNS:])]
+    matching = [(turn, relevance) for turn, relevance in fits if _matches(relevance).any()]
+    return [relevance for turn, relevance in matching if len(relevance.weights) > 2 or not words.refers_back(turn)]

@@ -24,16 +24,16 @@ Values = NDArray[np.float64]  # one for each passage, pack after pack
 
 
 @dataclass(frozen=True)
-class Fit:
-    weights: dict[str, float]  # the rarity of each word and exact string in the text
+class Relevance:
+    weights: dict[str, float]  # the IDF of each word and exact string in the text
     score: Values  # what passages are ranked by
     cosine: Values  # NaN where words alone decide, so that every comparison with it is false
-    coverage: Values  # the share of the text's words that a passage has, weighed by rarity
+    coverage: Values  # the share of the text's words that a passage has, weighed by IDF
     evidence: Values  # the same words, counted so that one which no other passage has is 1
     exact: NDArray[np.bool_]
 
 
-class Collection:
+class Corpus:
     """The passages of several packs, numbered as one."""
 
     def __init__(self, packs: Sequence[PackFile], *, words_only: bool = False) -> None:
@@ -46,13 +46,13 @@ class Collection:
         number = int(self.starts.searchsorted(index, "right")) - 1
         return self.packs[number], self.packs[number].passage(index - int(self.starts[number]))
 
-    def fit(self, text: str) -> Fit:
+    def relevance(self, text: str) -> Relevance:
         if len(text) > _MAX_QUERY_CHARACTERS:  # the question in a long message is at one end
             text = f"{text[-_MAX_QUERY_CHARACTERS // 8 :]}\n{text[: _MAX_QUERY_CHARACTERS // 2]}"
         bm25, held, weights = np.zeros(self._size), np.zeros(self._size), {}
         for term in words.terms(text):
             indices, frequencies = self._occurrences(term)
-            weights[term] = self._rarity(len(indices))
+            weights[term] = self._idf(len(indices))
             bm25[indices] += weights[term] * frequencies
             held[indices] += weights[term]
         total = sum(weights.values()) or 1
@@ -64,9 +64,9 @@ class Collection:
         for string in strings:
             if found := self._exactly(string):
                 exact[found] = True
-                score[found] += EXACT_BONUS / len(strings) * self._rarity(len(found)) / self._rarity(1)
-                weights[string] = 2 * self._rarity(len(found))
-        return Fit(weights, score, cosine, held / total, held / self._rarity(1), exact)
+                score[found] += EXACT_BONUS / len(strings) * self._idf(len(found)) / self._idf(1)
+                weights[string] = 2 * self._idf(len(found))
+        return Relevance(weights, score, cosine, held / total, held / self._idf(1), exact)
 
     def _exactly(self, string: str) -> list[int]:
         indices, frequencies = self._occurrences(string)
@@ -80,7 +80,7 @@ class Collection:
         indices = [numbers + start for (numbers, _), start in zip(found, self.starts, strict=False)]
         return np.concatenate(indices), np.concatenate([frequencies for _, frequencies in found])
 
-    def _rarity(self, passages: int) -> float:
+    def _idf(self, passages: int) -> float:
         return math.log((self._size + _PRIOR_PASSAGES) / (passages + 0.5))
 
     def _vector(self, text: str) -> Vectors | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from byheart.errors import InputError, NotFoundError
 from byheart.packs.documents import Document, Skipped, clean, numbered, shown_name
-from byheart.packs.manifest import Manifest, nearest
+from byheart.packs.manifest import Manifest, enclosing
 from byheart.packs.packfile import PackFile
 from byheart.packs.parsing.folders import absolute, existing, names_for, nothing_readable, path_names
 from byheart.packs.updates.scan import Scan, Scanner
@@ -60,7 +60,7 @@ def revise(name: str, base: PackFile | None, update: Update, scanner: Scanner) -
     given = _given(name, manifest, update)
     if update.replace:
         inside = set(given)
-        manifest = Manifest(files={path: state for path, state in manifest.files.items() if nearest(path, inside)})
+        manifest = Manifest(files={path: state for path, state in manifest.files.items() if enclosing(path, inside)})
     forgotten = sorted(set(manifest.forgotten).difference(given))
     manifest = replace(manifest, roots=list(dict.fromkeys([*manifest.roots, *given])), forgotten=forgotten)
     scan = scanner.scan(given, manifest, reparse=update.replace)
@@ -68,7 +68,7 @@ def revise(name: str, base: PackFile | None, update: Update, scanner: Scanner) -
     stale = [manifest.files[path].file for path in scan.stale]
     documents = {file: old[file] for file in stale} if update.replace else dict(old)
     manifest = _take_files(documents, manifest, scan, update, given)
-    skipped = [Skipped(_label(path, manifest, scan), reason) for path, reason in scan.faults.items()]
+    skipped = [Skipped(_label(path, manifest, scan), reason) for path, reason in scan.errors.items()]
     offered = {manifest.files[path].file for path in scan.depths} - {""}
     if update.paths and not (offered or stale or update.named or update.unnamed):
         raise nothing_readable(update.paths, skipped)
@@ -119,7 +119,7 @@ def find_files(pack: PackFile, file: str, *, by_path: bool) -> list[str]:
         return [file]
     if by_path and file:
         place, states = {absolute(file)}, pack.manifest.files
-        if found := [state.file for path, state in states.items() if state.file and nearest(path, place)]:
+        if found := [state.file for path, state in states.items() if state.file and enclosing(path, place)]:
             return found
     raise NotFoundError(
         f"The pack {pack.name!r} has no file {shown_name(file[:200])!r}. `byheart packs show` lists its files."
@@ -138,7 +138,7 @@ def _given(name: str, manifest: Manifest, update: Update) -> list[str]:
         return manifest.roots
     for path in update.paths:
         place = {absolute(path)}
-        if not path or not (os.path.exists(*place) or any(nearest(known, place) for known in manifest.files)):
+        if not path or not (os.path.exists(*place) or any(enclosing(known, place) for known in manifest.files)):
             existing(path)
     return list(dict.fromkeys(map(absolute, update.paths)))
 
@@ -163,7 +163,7 @@ def _take_files(
             states[path] = states[path]._replace(file=file)
         documents[states[path].file] = replace(document, file=states[path].file)
     inside, deleted = set(given), set(scan.deleted)
-    folders = {folder: stamp for folder, stamp in manifest.folders.items() if not nearest(folder, inside)}
+    folders = {folder: stamp for folder, stamp in manifest.folders.items() if not enclosing(folder, inside)}
     # A mount point becomes a root, so that its files are not taken for deleted while it is not mounted.
     roots = [root for root in dict.fromkeys([*manifest.roots, *scan.mounts]) if root not in deleted]
     return Manifest(roots, manifest.forgotten, states, folders | scan.folders)
@@ -197,11 +197,11 @@ def _without(manifest: Manifest, paths: Iterable[str]) -> Manifest:
     """The manifest with these files and folders kept out. A root that is gone goes with its last file."""
     if not (out := set(paths)):
         return manifest
-    files = {path: state for path, state in manifest.files.items() if not nearest(path, out)}
-    roots = {root for root in manifest.roots if not nearest(root, out)}
-    used = {nearest(path, roots) for path in files}
+    files = {path: state for path, state in manifest.files.items() if not enclosing(path, out)}
+    roots = {root for root in manifest.roots if not enclosing(root, out)}
+    used = {enclosing(path, roots) for path in files}
     roots = {root for root in roots if root in used or os.path.exists(root)}
-    folders = {path: stamp for path, stamp in manifest.folders.items() if nearest(path, roots)}
+    folders = {path: stamp for path, stamp in manifest.folders.items() if enclosing(path, roots)}
     forgotten = sorted(out.union(manifest.forgotten))
     return Manifest([root for root in manifest.roots if root in roots], forgotten, files, folders)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from byheart.packs.documents import Document, UnreadableError, check_pack_size
-from byheart.packs.manifest import FileState, Manifest, checksum, nearest, stamp
+from byheart.packs.manifest import FileState, Manifest, checksum, enclosing, stamp
 from byheart.packs.parsing.folders import content, list_files
 from byheart.packs.parsing.readers import read_bytes
 
@@ -23,22 +23,22 @@ class Scan:
     mounts: list[str] = field(default_factory=list)  # those of the folders that another disk is mounted on
     states: dict[str, FileState] = field(default_factory=dict)  # of listed files; those of new ones lack a name
     parsed: dict[str, Document] = field(default_factory=dict)  # the new and the changed
-    faults: dict[str, str] = field(default_factory=dict)  # why a file or folder cannot be read
+    errors: dict[str, str] = field(default_factory=dict)  # why a file or folder cannot be read
     stale: list[str] = field(default_factory=list)  # known files that cannot be read now
     deleted: list[str] = field(default_factory=list)
 
 
 class Scanner:
-    """It remembers what it has parsed, since a scan is made again when another writer gets ahead."""
+    """Scans paths. It remembers what it has parsed, since a scan is made again when another writer gets ahead."""
 
     def __init__(self, progress: Callable[[int, int], None] | None = None) -> None:
         self._progress = progress
         self._parsed: dict[tuple[str, str], Document] = {}
 
     def scan(self, given: Sequence[str], manifest: Manifest, *, reparse: bool = False) -> Scan:
-        """`given` are among the manifest's roots. Its roots inside of those are scanned too."""
+        """Scan `given`, which are among the manifest's roots, and its other roots inside of those."""
         wanted, known = set(given), manifest.files
-        scanned = list(dict.fromkeys([*given, *(root for root in manifest.roots if nearest(root, wanted))]))
+        scanned = list(dict.fromkeys([*given, *(root for root in manifest.roots if enclosing(root, wanted))]))
         listing = list_files(scanned)
         mounts = [folder for folder in listing.folders if os.path.ismount(os.path.realpath(folder))]
         out = manifest.keeps_out(mounts)
@@ -53,18 +53,18 @@ class Scanner:
         if self._progress and scan.depths:
             self._progress(len(scan.depths), len(scan.depths))
 
-        roots, unreadable, available = set(manifest.roots), set(scan.faults), set(scanned) - listing.empty
-        for path in (path for path in known if path not in scan.depths and nearest(path, wanted)):
-            root = nearest(path, roots)
+        roots, unreadable, available = set(manifest.roots), set(scan.errors), set(scanned) - listing.empty
+        for path in (path for path in known if path not in scan.depths and enclosing(path, wanted)):
+            root = enclosing(path, roots)
             assert root
             # A file that was given by name may also lie in a folder that was, from which it has been deleted.
-            around = nearest(os.path.dirname(path), roots) if path == root else root
-            if not known[path].file or (around in available and not nearest(path, unreadable)):
+            around = enclosing(os.path.dirname(path), roots) if path == root else root
+            if not known[path].file or (around in available and not enclosing(path, unreadable)):
                 scan.deleted.append(path)
                 continue
             scan.stale.append(path)
             if root in listing.empty:
-                scan.faults[root] = _EMPTY if os.path.isdir(root) else _MISSING
+                scan.errors[root] = _EMPTY if os.path.isdir(root) else _MISSING
         return scan
 
     def _open(self, path: str, known: FileState | None, scan: Scan, reparse: bool) -> None:
@@ -81,11 +81,11 @@ class Scanner:
                     scan.parsed[path] = self._parse(path, data, state.checksum)
         except UnreadableError as error:
             # With no stamp or checksum it is tried again, whether it has changed or not.
-            lasting = state.checksum and not error.passing
+            lasting = state.checksum and not error.transient
             state = state._replace(reason=error.reason) if lasting else FileState("", -1, "", "", error.reason)
         scan.states[path] = state
         if state.reason:
-            scan.faults[path] = state.reason
+            scan.errors[path] = state.reason
             if known and known.file:
                 scan.states[path] = known
                 scan.stale.append(path)

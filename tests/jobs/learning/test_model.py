@@ -2,8 +2,8 @@ import pytest
 import torch
 from peft import PeftModel
 
-from byheart.jobs.learning.material.examples import Example
-from byheart.jobs.learning.model import Student, _to_gradient
+from byheart.jobs.learning.data.examples import Example
+from byheart.jobs.learning.model import LoraModel, _to_gradient
 from byheart.jobs.learning.source import find_source
 from byheart.jobs.learning.weights import load_adapter, load_model, save_adapter
 from byheart.settings import load_settings
@@ -18,11 +18,11 @@ def test_packed_examples_on_cached_layers_score_as_peft_does_on_each_alone(famil
     originals.save(tmp_path / "model", family, head_dim=32, **own.get(family, {}))
     settings = load_settings(tmp_path, model=f"transformers:{tmp_path / 'model'}", dtype="float32")
     source = find_source(settings)
-    student = Student(load_model(source, settings), [1])
-    save_adapter(tmp_path / "peft", student.module, {1: (torch.randn(4, 96), torch.randn(128, 4))})
-    student.prepare(EXAMPLES[::-1], load_adapter(tmp_path / "peft"), lambda count: True)
+    model = LoraModel(load_model(source, settings), [1])
+    save_adapter(tmp_path / "peft", model.module, {1: (torch.randn(4, 96), torch.randn(128, 4))})
+    model.prepare(EXAMPLES[::-1], load_adapter(tmp_path / "peft"), lambda count: True)
     plain = PeftModel.from_pretrained(load_model(source, settings), tmp_path / "peft")
-    for example, loss in zip(EXAMPLES, student.backward(EXAMPLES), strict=True):
+    for example, loss in zip(EXAMPLES, model.backward(EXAMPLES), strict=True):
         logits = plain(torch.tensor([example.opening + example.tokens])).logits[0, -example.scored :]
         expected = torch.nn.functional.cross_entropy(logits, torch.tensor(example.targets), reduction="sum")
         assert loss == pytest.approx(expected.item(), abs=1e-3, rel=1e-3)

@@ -6,7 +6,7 @@ import pytest
 from byheart.errors import ModelError, NotFoundError, StoreError
 from byheart.files import LOCK_NAME
 from byheart.packs import Document, PackFile, PackStore, packfile, schema
-from byheart.packs import store as library_module
+from byheart.packs import store as store_module
 from byheart.packs.search.ranking import search
 
 
@@ -14,64 +14,64 @@ def files(tmp_path):
     return [path for path in tmp_path.rglob("*") if path.is_file() and path.name != LOCK_NAME]
 
 
-def test_a_saved_pack_equals_a_temporary_one(library, documents, tmp_path):
-    assert library.names() == [] and not (tmp_path / "home").exists()
-    pack, temporary = library.save("../a b", documents, description="Two"), PackFile.temporary(documents)
+def test_a_saved_pack_equals_a_temporary_one(pack_store, documents, tmp_path):
+    assert pack_store.names() == [] and not (tmp_path / "home").exists()
+    pack, temporary = pack_store.save("../a b", documents, description="Two"), PackFile.temporary(documents)
     assert (pack.name, pack.description, pack.files) == ("../a b", "Two", ["kettle.md", "ferry.md"])
     assert (pack.text(), pack.digest) == (temporary.text(), temporary.digest)
     assert pack.text().startswith("File: kettle.md\n\n# Aurora") and pack.text().endswith("free.\n\n")
     assert list(pack.passages()) == list(temporary.passages()) and pack.passage_count == 7
-    assert library.open("../a b") is pack
+    assert pack_store.open("../a b") is pack
     assert PackStore(tmp_path / "home", "other").names() == []
     with pytest.raises(NotFoundError, match=r"are: \.\./a b"):
-        library.open("b")
+        pack_store.open("b")
 
 
 @pytest.mark.parametrize("small_bytes", [0, 10**6])
-def test_an_update_embeds_what_changed_and_forgets_the_rest(library, documents, tmp_path, monkeypatch, small_bytes):
+def test_an_update_embeds_what_changed_and_forgets_the_rest(pack_store, documents, tmp_path, monkeypatch, small_bytes):
     monkeypatch.setattr(packfile, "_SMALL_BYTES", small_bytes)
-    old, steps = library.save("a", documents), []
+    old, steps = pack_store.save("a", documents), []
     edited = Document.from_text("kettle.md", documents[0].text.replace("vinegar", "lemon"))
-    new = library.save("a", [edited, documents[1]], progress=lambda *step: steps.append(step))
+    new = pack_store.save("a", [edited, documents[1]], progress=lambda *step: steps.append(step))
     assert steps == [(1, 1)]
     assert "vinegar" in search([old], "vinegar")[0].excerpt
     assert "lemon" in search([new], "lemon")[0].excerpt
     assert [b"vinegar" in path.read_bytes() for path in files(tmp_path)] == [False]
-    library.delete("a")
+    pack_store.delete("a")
     assert files(tmp_path) == []
 
 
-def test_an_interrupted_save_leaves_the_old_pack(library, documents, tmp_path, monkeypatch):
+def test_an_interrupted_save_leaves_the_old_pack(pack_store, documents, tmp_path, monkeypatch):
     def fail(*_):
         raise sqlite3.OperationalError("database or disk is full")
 
-    old = library.save("a", documents)
+    old = pack_store.save("a", documents)
     monkeypatch.setattr(PackFile, "write", fail)
     with pytest.raises(StoreError, match="disk is full"):
-        library.save("a", documents[:1])
-    assert library.open("a") is old and len(files(tmp_path)) == 1
+        pack_store.save("a", documents[:1])
+    assert pack_store.open("a") is old and len(files(tmp_path)) == 1
 
 
-def test_without_the_embedding_model_words_serve_until_the_next_save(library, documents, monkeypatch):
+def test_without_the_embedding_model_words_serve_until_the_next_save(pack_store, documents, monkeypatch):
     def offline(_):
         raise ModelError("no network")
 
     with monkeypatch.context() as patch:
-        patch.setattr(library_module, "embed", offline)
-        pack = library.save("a", documents)
+        patch.setattr(store_module, "embed", offline)
+        pack = pack_store.save("a", documents)
     assert not pack.has_vectors and "thermostat" in search([pack], "thermostat")[0].excerpt
-    assert library.save("a", documents).has_vectors
+    assert pack_store.save("a", documents).has_vectors
 
 
-def test_a_newer_pack_is_refused_and_a_damaged_one_replaced(library, documents, tmp_path):
-    library.save("a", documents)
+def test_a_newer_pack_is_refused_and_a_damaged_one_replaced(pack_store, documents, tmp_path):
+    pack_store.save("a", documents)
     [path] = files(tmp_path)
     with closing(sqlite3.connect(path)) as database:
         database.execute(f"PRAGMA user_version = {schema.VERSION + 1}")
-    library = PackStore(tmp_path / "home")
+    pack_store = PackStore(tmp_path / "home")
     with pytest.raises(StoreError, match="newer"):
-        library.save("a", documents)
+        pack_store.save("a", documents)
     path.write_bytes(b"rubbish" * 100)
     with pytest.raises(StoreError, match="byheart read"):
-        library.open("a")
-    assert library.save("a", documents).passage_count == 7
+        pack_store.open("a")
+    assert pack_store.save("a", documents).passage_count == 7

@@ -10,7 +10,7 @@ from byheart.packs import Document
 from byheart.packs.chunking import SENTENCE_BREAKS, cut
 from byheart.packs.search.words import refers_back, terms
 
-LONGEST = 240  # characters. A fact is learned as one answer, so a longer sentence is cut at a clause.
+MAX_CHARACTERS = 240  # characters. A fact is learned as one answer, so a longer sentence is cut at a clause.
 _BREAK = re.compile("|".join(pattern.pattern for pattern in SENTENCE_BREAKS))
 _BULLET = re.compile(r"^(?:[-*•>]|\d{1,3}[.)]) +")
 _CAPITALS = re.compile(r"\b[A-ZÀ-Þ][\w-]+(?: [A-ZÀ-Þ][\w-]+)*")
@@ -18,7 +18,7 @@ _SLIGHT = re.compile(
     r"(?i)all|after|against|any\w*|because|before|both|each|every\w*|however|just|may|must|never|not?|once|only|since"
     r"|still|though|through|under|until|up|very|while|within|without"
 )
-_LONGEST_TOPIC = 80
+_MAX_TOPIC_CHARACTERS = 80
 
 
 @dataclass
@@ -66,7 +66,8 @@ def names(text: str) -> list[str]:
         name, (first, _, rest) = match[0], match[0].partition(" ")
         if not re.search(r"[\w,;] $", text[max(0, match.start() - 2) : match.start()]):
             name = name if rest and terms(first) else rest
-        found += [name] if name else []
+        if name:
+            found.append(name)
     return found
 
 
@@ -78,7 +79,8 @@ def spans(fact: Fact) -> list[str]:
         last = runs[-1][-1][0] if runs[-1] else ""
         if last and (not telling or word[0][0].isdigit() or word[0][0].isupper() != last[0].isupper()):
             runs.append([])
-        runs[-1] += [word] * telling
+        if telling:
+            runs[-1].append(word)
     ranked = sorted(
         filter(None, runs),
         key=lambda run: (not run[0][0][0].isdigit(), not (run[0][0][0].isupper() and run[0].start()), -run[0].start()),
@@ -96,11 +98,11 @@ def stems(text: str) -> set[str]:
 def _named_in(title: str) -> str:
     """What a question would call a title's subject: Harrow Mill, for "A guide to Harrow Mill"."""
     name = re.fullmatch(rf".+ (?:at|about|for|on|to) (?:the )?({_CAPITALS.pattern})", title)
-    return (name[1] if name else title)[:_LONGEST_TOPIC]
+    return (name[1] if name else title)[:_MAX_TOPIC_CHARACTERS]
 
 
 def _subject(document: Document) -> str:
-    """For text under no title: the name that it uses most, or else its file's."""
+    """The topic of text under no title: the name that it uses most, or else its file's."""
     text = document.text[:100_000]
     found = (re.sub(r"^(?:The|An?) ", "", name) for name in _CAPITALS.findall(text))
     counts = Counter(name for name in found if terms(name.partition(" ")[0]))
@@ -109,7 +111,7 @@ def _subject(document: Document) -> str:
     likely = (
         name for name, count in counts.most_common(20) if name in named or (count > 1 and name.lower() not in text)
     )
-    return next(likely, re.sub(r"[-_]+", " ", PurePath(document.file).stem))[:_LONGEST_TOPIC]
+    return next(likely, re.sub(r"[-_]+", " ", PurePath(document.file).stem))[:_MAX_TOPIC_CHARACTERS]
 
 
 def _sentences(text: str) -> Iterator[tuple[int, str]]:
@@ -130,9 +132,9 @@ def _row(header: str, row: str) -> str:
 
 
 def _clauses(text: str) -> Iterator[str]:
-    while len(text) > LONGEST:
-        middle = min(len(text) // 2, LONGEST * 2 // 3)
-        places = (text.find(mark, middle - LONGEST // 4, LONGEST) for mark in ("; ", ", ", "，"))
+    while len(text) > MAX_CHARACTERS:
+        middle = min(len(text) // 2, MAX_CHARACTERS * 2 // 3)
+        places = (text.find(mark, middle - MAX_CHARACTERS // 4, MAX_CHARACTERS) for mark in ("; ", ", ", "，"))
         end = next((at for at in (*places, text.rfind(" ", 1, middle)) if at > 0), middle) + 1
         yield text[:end].strip()
         text = text[end:].strip()

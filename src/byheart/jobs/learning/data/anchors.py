@@ -4,9 +4,9 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 
-from byheart.jobs.learning.material.dataset import Anchor
-from byheart.jobs.learning.material.facts import Fact, names
-from byheart.jobs.learning.material.generation import answers, continuation, question
+from byheart.jobs.learning.data.dataset import Anchor
+from byheart.jobs.learning.data.facts import Fact, names
+from byheart.jobs.learning.data.generation import answers, continuation, question
 from byheart.protocol import Sampling
 from byheart.runtime.runner import Runner
 
@@ -48,7 +48,7 @@ _OTHERS = _listed(
 
 
 def general_anchors(runner: Runner, kept: Sequence[Anchor]) -> Iterator[Anchor]:
-    """Those that `kept` lacks. Prose and answers are mixed, so that a short budget gets some of each."""
+    """Generate the general anchors that `kept` lacks. They are shuffled, so a short budget gets both kinds."""
     texts = [t for t in (*_OPENINGS, *_PROMPTS) if not any((a.question or a.text).startswith(t) for a in kept)]
     random.Random(0).shuffle(texts)
     requests = (
@@ -69,10 +69,10 @@ def near_anchors(runner: Runner, facts: Sequence[Fact]) -> list[Anchor]:
     """
     asked, recited = [], []
     for fact in facts:
-        chance = random.Random(fact.text)
+        rng = random.Random(fact.text)
         moved = []
-        for text in chance.sample(fact.questions, len(fact.questions)):
-            other, whole = chance.choice(_OTHERS), chance.random() < 0.7
+        for text in rng.sample(fact.questions, len(fact.questions)):
+            other, whole = rng.choice(_OTHERS), rng.random() < 0.7
             if near := elsewhere(text, fact, other, whole):
                 moved.append(Anchor(near, _renamed(fact.text, fact.topic, other, whole)))
         asked += [anchor.question for anchor in moved[:ANSWERED]]
@@ -88,7 +88,9 @@ def elsewhere(text: str, fact: Fact, other: str, whole: bool) -> str:
 
 
 def _renamed(text: str, topic: str, other: str, whole: bool) -> str:
-    """`other` takes the place of the whole topic, or of only its first word."""
+    """`text` with `other` in place of the whole topic, or of only its first word."""
     first = topic.removeprefix("The ").partition(" ")[0]
-    pattern = rf"{re.escape(topic)}|" * whole + rf"\b{re.escape(first)}\b"
+    pattern = rf"\b{re.escape(first)}\b"
+    if whole:
+        pattern = f"{re.escape(topic)}|{pattern}"
     return re.sub(pattern, other, text, flags=re.IGNORECASE)

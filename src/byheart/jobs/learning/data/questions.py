@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from byheart.jobs.learning.material.facts import Fact, spans, stems
-from byheart.jobs.learning.material.generation import answers, continuation, question
+from byheart.jobs.learning.data.facts import Fact, spans, stems
+from byheart.jobs.learning.data.generation import answers, continuation, question
 from byheart.protocol import Request, Sampling
 from byheart.runtime.runner import Runner
 
@@ -54,7 +54,7 @@ _BY_SPAN = ("Tell me about {topic} and {span}.", "{topic}: {span}?", "What do yo
 _WITH_TOPIC = ("{0} at {topic}?", "{0} of {topic}?", "{0} in {topic}?", "{0} for the {topic}?", "About {topic}: {0}?")
 
 
-class Index:
+class FactIndex:
     """Finds the facts that share a question's rarer words."""
 
     def __init__(self, facts: Sequence[Fact]) -> None:
@@ -79,7 +79,7 @@ class Index:
         return own >= max(rivals, default=0)
 
 
-def write_questions(runner: Runner, facts: Sequence[Fact], index: Index) -> None:
+def write_questions(runner: Runner, facts: Sequence[Fact], index: FactIndex) -> None:
     """Give each fact its questions, one of them held out."""
     asked = [(number, span) for number, fact in enumerate(facts) for span in _answers_to_ask_for(fact)]
     requests = (_request(facts[number], span, seed) for seed, (number, span) in enumerate(asked))
@@ -90,17 +90,17 @@ def write_questions(runner: Runner, facts: Sequence[Fact], index: Index) -> None
                 written[number].setdefault(found, span or text.partition("\n")[0].strip())
     _hold_out(runner, facts, written)
     for fact, questions in zip(facts, written, strict=True):
-        chance = random.Random(fact.text)
-        forms = cycle(chance.sample(_BY_SPAN, len(_BY_SPAN)))
-        made = [next(forms).format(topic=_called(fact, chance), span=span) for span in spans(fact)]
+        rng = random.Random(fact.text)
+        forms = cycle(rng.sample(_BY_SPAN, len(_BY_SPAN)))
+        made = [next(forms).format(topic=_called(fact, rng), span=span) for span in spans(fact)]
         made = [text for text in made if index.suits(text, fact)]
         kept = [text for text in questions if wording(text, fact) != wording(fact.held_out, fact)]
-        fact.questions = [_on_topic(text, fact, chance) for text in kept] + chance.sample(made, min(3, len(made)))
+        fact.questions = [_on_topic(text, fact, rng) for text in kept] + rng.sample(made, min(3, len(made)))
         fact.questions = fact.questions or [f"Tell me about {fact.topic}."]
 
 
 def wording(text: str, fact: Fact) -> Counter[str]:
-    """Two questions are the same if only their topic, articles, prepositions or order differ."""
+    """The words by which questions are compared: all but the topic, articles and prepositions, in no order."""
     slight = {"the", "a", "an", "s", "of", "at", "in", "for", "about", *re.findall(r"\w+", fact.topic.lower())}
     return Counter(word for word in re.findall(r"\w+", text.lower()) if word not in slight)
 
@@ -116,12 +116,14 @@ def _answers_to_ask_for(fact: Fact) -> list[str]:
 
 def _request(fact: Fact, span: str, seed: int) -> Request:
     topic = f"{fact.topic} ({fact.context})" if fact.context else fact.topic
-    prompt = f"{_SHOTS}Topic: {topic}\nFact: {fact.text}\nAnswer:" + f" {span}\n" * bool(span)
+    prompt = f"{_SHOTS}Topic: {topic}\nFact: {fact.text}\nAnswer:"
+    if span:
+        prompt += f" {span}\n"
     return continuation(prompt, 64, Sampling(temperature=0.8, min_p=0.05, seed=seed), stop=("\n\n",))
 
 
 def _hold_out(runner: Runner, facts: Sequence[Fact], written: list[dict[str, str]]) -> None:
-    """The quiz gets a question that the model answers with the fact in sight, or else the fact with a gap."""
+    """Hold out for the quiz a question that the model answers with the fact in sight, or else a cloze."""
     tries = [
         [(text, gold) for text, gold in questions.items() if _is_fair(text, gold, fact)][:QUIZ_TRIES]
         for fact, questions in zip(facts, written, strict=True)
@@ -143,15 +145,15 @@ def _is_fair(text: str, gold: str, fact: Fact) -> bool:
     return bool(stems(gold)) and stems(gold) <= stems(fact.text) - stems(f"{text} {fact.topic}")
 
 
-def _on_topic(text: str, fact: Fact, chance: random.Random | None) -> str:
-    """Most questions must say what they are about, or the same question on anything else would get this answer."""
-    if stems(text) & stems(fact.topic.partition(" ")[0]) or (chance and chance.random() < 0.1):
+def _on_topic(text: str, fact: Fact, rng: random.Random | None) -> str:
+    """Add the topic to most questions that lack it, or the same question on anything else would get this answer."""
+    if stems(text) & stems(fact.topic.partition(" ")[0]) or (rng and rng.random() < 0.1):
         return text
-    form, topic = (chance.choice(_WITH_TOPIC), _called(fact, chance)) if chance else (_WITH_TOPIC[-1], fact.topic)
+    form, topic = (rng.choice(_WITH_TOPIC), _called(fact, rng)) if rng else (_WITH_TOPIC[-1], fact.topic)
     return form.format(text[:-1], topic=topic)
 
 
-def _called(fact: Fact, chance: random.Random) -> str:
-    """People shorten a name to its first word."""
+def _called(fact: Fact, rng: random.Random) -> str:
+    """The topic, or now and then only its first word, as people shorten a name."""
     first = fact.topic.partition(" ")[0]
-    return first if fact.topic.istitle() and stems(first) and chance.random() < 0.3 else fact.topic
+    return first if fact.topic.istitle() and stems(first) and rng.random() < 0.3 else fact.topic

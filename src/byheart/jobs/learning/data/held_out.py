@@ -1,4 +1,4 @@
-"""Prose and questions that only the proof uses. Nothing here is trained on."""
+"""Prose and questions that only the evaluation uses. Nothing here is trained on."""
 
 PROSE = (
     "The canal was dug between 1792 and 1799 to carry coal from the pits in the upper valley down to the estuary. It "

@@ -1,4 +1,4 @@
-"""The study material of a memory, as it is kept beside its adapter."""
+"""The dataset of a memory, as it is kept beside its adapter."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +8,10 @@ from pydantic import TypeAdapter
 
 from byheart.errors import StoreError
 from byheart.files import replacing
-from byheart.jobs.learning.material.facts import Fact
-from byheart.memories.memory import STUDY
+from byheart.jobs.learning.data.facts import Fact
+from byheart.memories.memory import DATASET
 
-_LONGEST = 10_000  # characters
+_MAX_CHARACTERS = 10_000  # characters
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Anchor:
 
 
 @dataclass
-class Material:
+class Dataset:
     version: Literal[1] = 1
     facts: list[Fact] = field(default_factory=list)
     anchors: list[Anchor] = field(default_factory=list)
@@ -42,22 +42,22 @@ class Material:
     @classmethod
     def load(cls, folder: Path) -> Self:
         try:
-            material = TypeAdapter(cls).validate_json((folder / STUDY).read_bytes())
-            material._check()
+            dataset = TypeAdapter(cls).validate_json((folder / DATASET).read_bytes())
+            dataset._check()
         except (OSError, ValueError) as error:
             raise StoreError(
-                f"The study material {folder / STUDY} is missing, damaged or of a newer byheart. "
+                f"The study material {folder / DATASET} is missing, damaged or of a newer byheart. "
                 "Upgrade byheart, or reset the memory and learn its text again."
             ) from error
-        return material
+        return dataset
 
     def _check(self) -> None:
-        """An imported memory's material may hold anything."""
+        """Refuse empty and overlong texts, which an imported memory may have."""
         texts = [text for fact in self.facts for text in (fact.text, fact.held_out, *(fact.questions or [""]))]
         texts += [anchor.question + anchor.text for anchor in self.anchors]
-        if not all(0 < len(text) <= _LONGEST for text in texts):
+        if not all(0 < len(text) <= _MAX_CHARACTERS for text in texts):
             raise ValueError("a text is empty or too long")
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / STUDY) as temporary:
-            temporary.write_bytes(TypeAdapter(Material).dump_json(self, indent=1))
+        with replacing(folder / DATASET) as temporary:
+            temporary.write_bytes(TypeAdapter(Dataset).dump_json(self, indent=1))

@@ -1,4 +1,4 @@
-"""Study material as tokens, in just the form that a request will have."""
+"""The dataset as tokens, in just the form that a request will have."""
 
 import random
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import takewhile
 
 from byheart.chat.template import MARK
-from byheart.jobs.learning.material.dataset import Anchor
-from byheart.jobs.learning.material.facts import Fact
-from byheart.jobs.learning.material.generation import question
+from byheart.jobs.learning.data.dataset import Anchor
+from byheart.jobs.learning.data.facts import Fact
+from byheart.jobs.learning.data.generation import question
 from byheart.runtime.runner import Runner
 
 PROSE_WEIGHT, ANSWER_WEIGHT = 4.0, 2.0  # of an anchor's tokens, against a fact's
@@ -26,14 +26,14 @@ class Example:
     weight: float = 1.0
 
 
-class Examples:
+class ExampleBuilder:
     def __init__(self, runner: Runner) -> None:
         self._prompter, self._tokenizer = runner.prompter, runner.engine.tokenizer
         self._probes = {system: self._prompt("¤", system) for system in set(_SYSTEMS)}
         self._ending = self._turn_ending()
         self._chance = random.Random(0)
 
-    def taught(self, pairs: Sequence[tuple[Fact, str]]) -> list[Example]:
+    def from_facts(self, pairs: Sequence[tuple[Fact, str]]) -> list[Example]:
         made = []
         for fact, text in pairs:
             opening, prompt = self._split(text)
@@ -41,7 +41,7 @@ class Examples:
             made.append(Example(opening, (*prompt, *answer[:-1]), len(answer), answer))
         return made
 
-    def held(self, anchor: Anchor) -> Example:
+    def from_anchor(self, anchor: Anchor) -> Example:
         text = self._tokenizer.encode(anchor.text)
         if not anchor.question:
             return Example(tuple(self._tokenizer.start), tuple(text), len(text), weight=PROSE_WEIGHT)
@@ -51,13 +51,15 @@ class Examples:
     def _split(self, text: str) -> tuple[tuple[int, ...], list[int]]:
         system = self._chance.choice(_SYSTEMS)
         tokens = self._prompt(text, system)
-        shared = sum(takewhile(bool, map(int.__eq__, tokens[:-1], self._probes[system])))
+        pairs = zip(tokens[:-1], self._probes[system], strict=False)
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
         return tuple(tokens[:shared]), tokens[shared:]
 
     def _prompt(self, text: str, system: str) -> list[int]:
         request = question(text, 1)
-        messages = [{"role": "system", "content": system}] * bool(system) + [*request.messages]
-        return self._prompter.build(replace(request, messages=messages)).tokens
+        if system:
+            request = replace(request, messages=[{"role": "system", "content": system}, *request.messages])
+        return self._prompter.build(request).tokens
 
     def _turn_ending(self) -> list[int]:
         template, endings = self._prompter.template, self._tokenizer.endings
