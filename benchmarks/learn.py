@@ -25,10 +25,10 @@ from byheart.app.memories.transfer import export_memory, import_memory
 from byheart.engines.base import MOST_LOGITS, Adapter, PagedEngine, Step
 from byheart.jobs.compare.intervals import evenly
 from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains
+from byheart.jobs.learning.data.dataset import Dataset
+from byheart.jobs.learning.data.generation import answers, question
 from byheart.jobs.learning.evaluation import leaks
 from byheart.jobs.learning.job import learn
-from byheart.jobs.learning.material.dataset import Material
-from byheart.jobs.learning.material.generation import answers, question
 from byheart.packs import PackFile, read_paths
 from byheart.protocol import Answer, Sampling
 from byheart.runtime.runner import Runner
@@ -78,8 +78,8 @@ class Bench:
     def adapter(self, name: str) -> Adapter | None:
         return recall(self.host.memories, self.host.memories.open(name), self.host.settings)
 
-    def material(self) -> Material:
-        return Material.load(self.host.memories.folder(self.host.memories.open("first")))
+    def dataset(self) -> Dataset:
+        return Dataset.load(self.host.memories.folder(self.host.memories.open("first")))
 
     def teach(self, name: str, folder: Path) -> str:
         started, used = time.perf_counter(), time.process_time()
@@ -116,23 +116,25 @@ def peers(bench: Bench) -> Iterator[Row]:
 
 def raw(bench: Bench) -> Iterator[Row]:
     """The same adapter, anchors and training, on the sentences under their title in place of questions."""
-    from byheart.jobs.learning.material.examples import Example, Examples
-    from byheart.jobs.learning.model import Student
+    from byheart.jobs.learning.data.examples import Example, ExampleBuilder
+    from byheart.jobs.learning.model import LoraModel
     from byheart.jobs.learning.source import find_source
-    from byheart.jobs.learning.training import Course, train
+    from byheart.jobs.learning.training import TrainingSet, train
     from byheart.jobs.learning.weights import load_model, save_adapter
 
-    material, settings = bench.material(), bench.host.settings
+    dataset, settings = bench.dataset(), bench.host.settings
     with bench.runner() as runner:
-        examples, tokenizer = Examples(runner), runner.engine.tokenizer
-        texts = [(tokenizer.encode(f"{f.topic}\n\n"), tuple(tokenizer.encode(f.text))) for f in material.facts]
+        examples, tokenizer = ExampleBuilder(runner), runner.engine.tokenizer
+        texts = [(tokenizer.encode(f"{f.topic}\n\n"), tuple(tokenizer.encode(f.text))) for f in dataset.facts]
         taught = [Example(tuple(tokenizer.start), (*title, *text[:-1]), len(text), text) for title, text in texts]
-        held = [[examples.held(a) for a in material.anchors if bool(a.question) == asks] for asks in (True, False)]
-    course, student = Course(taught, [], *held), Student(load_model(find_source(settings), settings))
-    student.prepare(course.mixed(), {}, lambda count: True)
-    steps = sum(1 for _ in train(student, course, 0, math.inf))
+        held = [
+            [examples.from_anchor(a) for a in dataset.anchors if bool(a.question) == asks] for asks in (True, False)
+        ]
+    course, model = TrainingSet(taught, [], *held), LoraModel(load_model(find_source(settings), settings))
+    model.prepare(course.mixed(), {}, lambda count: True)
+    steps = sum(1 for _ in train(model, course, 0, math.inf))
     with TemporaryDirectory() as name:
-        save_adapter(Path(name), student.module, {layer: lora.matrices() for layer, lora in student.loras.items()})
+        save_adapter(Path(name), model.module, {layer: lora.matrices() for layer, lora in model.loras.items()})
         memory_manager.convert(Path(name), path := Path(name, "raw.gguf"), "raw", settings)
         right = bench.quiz(bench.first, Adapter(path, "raw"))
     yield f"right after training on the raw text, {steps} steps", score(right), ""
@@ -159,7 +161,7 @@ def drift(bench: Bench) -> Iterator[Row]:
             adapter, which = bench.adapter(name), "one document" if name == "first" else "two documents"
             ours = _perplexity(runner, windows, adapter)
             yield f"WikiText perplexity, {which}", f"{ours:.2f} against {base:.2f}: {ours / base - 1:+.1%}", "+3%"
-            facts = Material.load(bench.host.memories.folder(bench.host.memories.open(name))).facts
+            facts = Dataset.load(bench.host.memories.folder(bench.host.memories.open(name))).facts
             for kind, asked in (("unrelated", UNRELATED), ("look-alike", LOOK_ALIKE)):
                 leaked = leaks(runner, asked, adapter, facts)
                 common.log(f"{kind}: {leaked}")

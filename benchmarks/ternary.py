@@ -145,7 +145,9 @@ def measure(arch, options, home):
     tokens = np.random.default_rng(0).integers(0, vocabulary, max(options.longest, 2 * PROMPT)).tolist()
     (ours, theirs), logits = race([Ours(engine), Peer(config, tensors)], tokens)
     weights = 4 * sum(tensor.size for name, tensor in tensors.items() if name.endswith("_packed"))
-    matrices = [m for block in engine.network.blocks for m in (block.enter, block.leave, block.widen, block.narrow)]
+    matrices = [
+        m for block in engine.network.blocks for m in (block.mixer_in, block.mixer_out, block.gate_up, block.down)
+    ]
     name = f"`{arch}`, {(weights + 2 * vocabulary * hidden) / 1e6:.0f}M"
     for what, a, b in zip(("reading", "decoding"), ours, theirs, strict=True):
         yield name, f"{what}, tokens/s", f"{a:.0f} against {b:.1f}: {a / b:.1f}×"

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 
 from byheart import __version__, models
-from byheart.jobs.learning.material.dataset import Anchor, Material
-from byheart.jobs.learning.material.facts import Fact
+from byheart.jobs.learning.data.dataset import Anchor, Dataset
+from byheart.jobs.learning.data.facts import Fact
 from byheart.kvcache.selectors import selector_name
-from byheart.memories import Memories
+from byheart.memories import MemoryStore
 from byheart.memories.memory import encode
 from byheart.pages import LAYOUT_VERSION, KVBlock
 from byheart.pages.selector import FEATURES, WIDTHS, Selector, encode_selectors
@@ -82,11 +82,11 @@ def write_selector(home):
 def write_memories(home, scratch):
     """The LoRA has random weights, since the format is the same as after studying."""
     fact = Fact("notes.md", 1, "The ferry", "The ferry leaves at noon.", "", ["When?"], "At what time?", "noon")
-    Material(facts=[fact], anchors=[Anchor("What is two and two?", "Four.")], whole=True).save(scratch)
+    Dataset(facts=[fact], anchors=[Anchor("What is two and two?", "Four.")], whole=True).save(scratch)
     study = {"study.json": (scratch / "study.json").read_bytes()}
     byheart("memories", "import", samples.archive(scratch / "ferry.zip", Path(MODEL), extra=study))
     byheart("learn", "diary", "lamp.md", "-m", "ternary:ttt")
-    memories = Memories(home)
+    memories = MemoryStore(home)
     for name, model, archive in (("ferry", MODEL, "ferry.zip"), ("diary", "ternary:ttt", "diary.safetensors")):
         memory = replace(memories.open(name), model=model)  # in place of its absolute path
         (memories.folder(memory).parent / "memory.json").write_text(encode(memory))

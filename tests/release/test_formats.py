@@ -10,9 +10,9 @@ import pytest
 import byheart
 from byheart import models
 from byheart.app.router import Classifier
-from byheart.jobs.learning.material.dataset import Material
-from byheart.memories import STATES, Memories
-from byheart.models.states import read_states
+from byheart.engines.ternary.states import read_states
+from byheart.jobs.learning.data.dataset import Dataset
+from byheart.memories import STATES, MemoryStore
 from byheart.packs import PackStore
 from byheart.packs.search.ranking import search
 from byheart.pages import LAYOUT_VERSION
@@ -139,14 +139,14 @@ def test_a_memory_and_its_archive_answer_alike(home, name, archive, model):
 def test_memories_can_learn_on(home):
     with byheart.load("ternary:ttt") as loaded:
         again = loaded.learn("again", "lamp.md")
-    memories = Memories(home)
+    memories = MemoryStore(home)
     old, new = (read_states(memories.folder(each) / STATES, (2, 4)) for each in (memories.open("diary"), again))
     np.testing.assert_allclose(old, new, atol=0.02 * abs(old).max())
-    material = Material.load(memories.folder(memories.open("ferry")))
-    assert [(fact.text, fact.questions, fact.gold) for fact in material.facts] == [
+    dataset = Dataset.load(memories.folder(memories.open("ferry")))
+    assert [(fact.text, fact.questions, fact.gold) for fact in dataset.facts] == [
         ("The ferry leaves at noon.", ["When?"], "noon")
     ]
-    assert [anchor.text for anchor in material.anchors] == ["Four."]
+    assert [anchor.text for anchor in dataset.anchors] == ["Four."]
 
 
 def test_a_selector_keeps_its_numbers(home):

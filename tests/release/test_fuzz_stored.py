@@ -13,7 +13,7 @@ from byheart.app.host import Host
 from byheart.app.memories.transfer import import_memory
 from byheart.app.router import Classifier
 from byheart.errors import ByheartError
-from byheart.jobs.learning.material.dataset import Material
+from byheart.jobs.learning.data.dataset import Dataset
 from byheart.memories.memory import decode as decode_memory
 from byheart.packs import PackFile, open_archive
 from byheart.packs.search.ranking import search
@@ -90,8 +90,8 @@ def test_memory_files(random):
     with suppress(ByheartError):
         decode_memory(damage.of_json(random, seed("home/memories/*/memory.json")), "ferry")
     written(damage.of_json(random, seed("home/memories/*/*/study.json")), "study.json")
-    material = Material.load(Path())
-    assert material.old + material.new == material.facts
+    dataset = Dataset.load(Path())
+    assert dataset.old + dataset.new == dataset.facts
 
 
 @fuzzed(100)

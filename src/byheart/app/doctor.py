@@ -14,7 +14,7 @@ from byheart.app.roles import AUTO, Choice, Roles
 from byheart.app.router import Classifier
 from byheart.engines import describe_build, describe_matmul_share, describe_reuse
 from byheart.errors import ByheartError, ModelError
-from byheart.memories import Memories
+from byheart.memories import MemoryStore
 from byheart.models.conversions import Conversion
 from byheart.models.lookup import Remote, locate
 from byheart.models.names import split_hub
@@ -148,7 +148,7 @@ def _store(settings: Settings, problems: list[str]) -> dict[str, Any]:
     for name in library.names():
         with _noting(problems):
             library.open(name)
-    memories = Memories(settings.home)
+    memories = MemoryStore(settings.home)
     listed, faults = memories.all()
     problems += map(str, faults)
     for memory in listed:

@@ -15,7 +15,7 @@ from byheart.app.packs.manager import open_packs
 from byheart.app.pool import Pool, require_local
 from byheart.engines.base import Adapter
 from byheart.errors import ByheartError, InputError, NotFoundError
-from byheart.memories import Memories, Memory
+from byheart.memories import Memory, MemoryStore
 from byheart.models.adapters import preset_for_adapter
 from byheart.models.digests import settled_stamp, stamp
 from byheart.models.folders import resolve_peft
@@ -56,7 +56,7 @@ class Roles:
         self._roles = list(settings.roles.values())
         self.router = router.Router(settings.home, self._roles)
         self._library = PackStore(settings.home)
-        self.memories = Memories(settings.home)
+        self.memories = MemoryStore(settings.home)
         self._adapters: dict[tuple[str, Path], tuple[str, Adapter]] = {}
         self._preset_for_adapter = functools.cache(preset_for_adapter)
         self._by_name: dict[str, Role] = {}

@@ -18,7 +18,7 @@ from byheart.chat.turns import Turns
 from byheart.engines.base import Engine, PagedEngine
 from byheart.errors import InputError, WindowError
 from byheart.packs import Hit, PackFile
-from byheart.packs.tokens import keep_tokens, recall_tokens
+from byheart.packs.tokens import load_tokens, save_tokens
 from byheart.pages import PageFormat
 from byheart.protocol import Message, Request
 from byheart.settings import Settings
@@ -73,15 +73,15 @@ class Prompter:
         return self.template.tokens(self.template.render(messages, PINNED_DATE).split(MARK)[0], opening=True)
 
     def part(self, block: Block, namespace: str = "") -> Part:
-        if block.file and (tokens := recall_tokens(block.file, self._tokens_key(block.digest))):
+        if block.file and (tokens := load_tokens(block.file, self._tokens_key(block.digest))):
             return Part(tokens, block)
         # Which passage of a shared pack was tokenized lately would tell what another key had asked about.
         shared = block.owner and block.whole
         return Part(self._tokens(self.template.guard(block.text), block.namespace if shared else namespace), block)
 
-    def keep_tokens(self, pack: PackFile, whole: Part) -> None:
+    def save_tokens(self, pack: PackFile, whole: Part) -> None:
         if pack.path:
-            keep_tokens(pack.path, self._tokens_key(pack.digest), whole.tokens)
+            save_tokens(pack.path, self._tokens_key(pack.digest), whole.tokens)
 
     def takes_whole(self, pack: PackFile, asked: bool = False) -> bool:
         """Whether a pack is one block: a short one, or any that fits if that is `asked` for."""

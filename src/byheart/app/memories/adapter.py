@@ -7,7 +7,7 @@ from byheart import models
 from byheart.app.pool import require_local
 from byheart.engines.base import Adapter
 from byheart.errors import InputError, ModelError
-from byheart.memories import GGUF, STATES, TTT, Memories, Memory, memory_tag
+from byheart.memories import GGUF, STATES, TTT, Memory, MemoryStore, memory_tag
 from byheart.models.conversions import origin
 from byheart.models.folders import resolve_folder
 from byheart.settings import Settings
@@ -16,7 +16,7 @@ Tell = Callable[[str], None] | None
 
 
 def recall(
-    memories: Memories, memory: Memory, settings: Settings, *, download: bool = False, progress: Tell = None
+    memories: MemoryStore, memory: Memory, settings: Settings, *, download: bool = False, progress: Tell = None
 ) -> Adapter | None:
     """None for an empty memory. No file is stamped, since those of a revision never change."""
     require_own_weights(memory, settings, download=download, progress=progress)

@@ -15,13 +15,13 @@ from byheart import models
 from byheart.app.host import Host
 from byheart.app.memories.adapter import require_own_weights
 from byheart.app.memories.manager import commit, convert, empty_memory, on_model, require_states
+from byheart.engines.ternary.states import read_states, write_states
 from byheart.errors import ByheartError, InputError, ModelError
 from byheart.memories import GGUF, STATES, TTT, Memory
 from byheart.memories.archive import read_label, unpack, write_archive
 from byheart.models.adapters import CONFIG, WEIGHTS
 from byheart.models.names import PRESETS, split_weights
 from byheart.models.safetensors import read_json, read_tensors, reading
-from byheart.models.states import read_states, write_states
 
 # All that is kept of an imported adapter's settings. Others name paths, code or patterns.
 _PLAIN = ("peft_type", "task_type", "r", "lora_alpha", "use_rslora", "target_modules", "layers_to_transform")

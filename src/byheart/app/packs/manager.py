@@ -253,7 +253,7 @@ def _summary(runner: Runner, pack: PackFile, parts: Sequence[Part], tokens: int,
     if whole and pack.path:
         with suppress(StoreError), locked(pack.path.parent):
             if pack.is_current():
-                runner.prompter.keep_tokens(pack, parts[0])
+                runner.prompter.save_tokens(pack, parts[0])
     runner.store.note_reading(owner + pack.digest, runner.name, tokens, whole)
     size = sum(held.bytes for held in runner.store.held_by(owner))
     read = progress.done - progress.cached

@@ -13,7 +13,7 @@ from byheart.engines.llamacpp.self_check_result import Verdict, get_verdict, kno
 from byheart.engines.llamacpp.snapshot import StockEngine
 from byheart.engines.llamacpp.weights import Weights, has_gpu
 from byheart.errors import ModelError
-from byheart.models.digests import recall
+from byheart.models.digests import cached_digest
 from byheart.settings import Settings
 
 __all__ = ["expected_matmul_share", "expected_reuse", "has_gpu", "open_engine", "versions"]
@@ -43,7 +43,7 @@ def open_engine(path: Path, settings: Settings, progress: Callable[[str], None] 
 
 
 def expected_reuse(path: Path, settings: Settings) -> str:
-    verdict = known_verdict(recall(path, settings.home).get("sha256", ""), settings)
+    verdict = known_verdict(cached_digest(path, settings.home).get("sha256", ""), settings)
     if settings.snapshots:
         return f"snapshots, since {_BY_SETTING}"
     if not verdict:
@@ -55,7 +55,7 @@ def expected_reuse(path: Path, settings: Settings) -> str:
 
 
 def expected_matmul_share(path: Path, settings: Settings) -> float | None:
-    if not (verdict := known_verdict(recall(path, settings.home).get("sha256", ""), settings)):
+    if not (verdict := known_verdict(cached_digest(path, settings.home).get("sha256", ""), settings)):
         return None
     return verdict.matmul_share if _is_hooked(settings, verdict, on_gpu=_takes_gpu(settings)) else 0.0
 
