@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from byheart.engines import ternary
 from byheart.engines.base import Step
+from byheart.engines.ternary.states import read_states, write_states
 from byheart.errors import InputError, ModelError
 from byheart.models import ModelName, parse_name
-from byheart.models.states import read_states, write_states
 from byheart.pages import EXACT
 from tests.engines.ternary import checkpoints, reference
 
@@ -157,7 +157,7 @@ def test_a_cut_or_missing_file_is_refused_by_name(tmp_path, load, file):
 def test_weights_stay_packed(tmp_path, load, bases):
     engine = load(checkpoints.folder(tmp_path, "ttt", bases=bases, hidden_dim=256, intermediate_dim=688, num_layers=1))
     (block,), weights = engine.network.blocks, 256 * (2 * 64 + 3 * 688)
-    size = sum(matrix.bytes for matrix in (block.enter, block.leave, block.widen, block.narrow))
+    size = sum(matrix.bytes for matrix in (block.mixer_in, block.mixer_out, block.gate_up, block.down))
     assert 2 <= 8 * size / weights / max(bases, 1) <= 2.1
     described = ternary.describe(tmp_path)
     assert described["parameters"] == weights + 256 * (2 * 261 + 3)

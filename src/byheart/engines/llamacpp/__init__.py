@@ -13,7 +13,7 @@ from byheart.engines.llamacpp.self_check_result import SelfCheckResult, get_self
 from byheart.engines.llamacpp.snapshot import LlamaSnapshotEngine
 from byheart.engines.llamacpp.weights import Weights, has_gpu
 from byheart.errors import ModelError
-from byheart.models.digests import recall
+from byheart.models.digests import cached_digest
 from byheart.settings import Settings
 
 __all__ = ["expected_matmul_share", "expected_reuse", "has_gpu", "open_engine", "versions"]
@@ -43,7 +43,7 @@ def open_engine(path: Path, settings: Settings, progress: Callable[[str], None] 
 
 
 def expected_reuse(path: Path, settings: Settings) -> str:
-    checked = known_self_check(recall(path, settings.home).get("sha256", ""), settings)
+    checked = known_self_check(cached_digest(path, settings.home).get("sha256", ""), settings)
     if settings.snapshots:
         return f"snapshots, since {_BY_SETTING}"
     if not checked:
@@ -55,7 +55,7 @@ def expected_reuse(path: Path, settings: Settings) -> str:
 
 
 def expected_matmul_share(path: Path, settings: Settings) -> float | None:
-    if not (checked := known_self_check(recall(path, settings.home).get("sha256", ""), settings)):
+    if not (checked := known_self_check(cached_digest(path, settings.home).get("sha256", ""), settings)):
         return None
     return checked.matmul_share if _is_paged_cpu(settings, checked, on_gpu=_takes_gpu(settings)) else 0.0
 
