@@ -30,6 +30,11 @@ _REQUESTS = (
     "Can you {action} {thing}s?",
     "{person} wants to {action} {thing} {number}.",
     "I need help with a {thing}.",
+    "Hello! I have a question about a {thing}.",
+    "Explain what {action}_{thing} does.",
+    "Why would someone {action} a {thing}?",
+    "Thank you. Is there anything that I should know about {thing}s?",
+    "I am not sure whether to {action} the {thing}.",
 )
 
 
