@@ -40,7 +40,8 @@ constexpr int CHUNK_BYTES = CHUNK / Type::BLOCK_COLUMNS * Type::BLOCK_BYTES;
 // Bits [from, from + count) of each byte, moved to start at bit `to`.
 INLINE Codes bits_of(Codes bytes, int from, int count, int to = 0) {
   RunWords words = (RunWords)bytes;
-  return (Codes)(from >= to ? words >> (from - to) : words << (to - from)) & uint8_t(((1 << count) - 1) << to);
+  const uint8_t mask = ((1 << count) - 1) << to;
+  return (Codes)(from >= to ? words >> (from - to) : words << (to - from)) & mask;
 }
 
 INLINE Codes twice(const void* sixteen_bytes) { return (Codes)_mm256_broadcastsi128_si256(load<__m128i>(sixteen_bytes)); }
