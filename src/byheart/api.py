@@ -1,11 +1,11 @@
 """The Python library. It prints nothing, and is safe to call from threads."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
-from byheart.app.host import Host, Options, Paths, Texts, pack_update
+from byheart.app.host import Host, Paths, Texts, pack_update
 from byheart.app.memories import manager as memory_manager
 from byheart.app.packs import files as pack_files
 from byheart.app.packs import manager as pack_manager
@@ -68,26 +68,30 @@ class Memories:
         self._host = host
 
     def list(self) -> list[Memory]:
+        """Return every memory that can be read."""
         return self._host.memories.all()[0]
 
     def show(self, name: str) -> Memory:
-        """This verifies its files."""
+        """Return a memory, after verifying its files."""
         return self._host.memories.open(name)
 
     def remove(self, name: str) -> None:
+        """Remove a memory, with all that was derived from it."""
         memory_manager.remove_memory(self._host, name)
 
     def reset(self, name: str) -> Memory:
+        """Forget all that a memory has learned. It keeps its name and its model."""
         return memory_manager.reset_memory(self._host, name)
 
     def export(self, name: str, file: str | os.PathLike[str], *, force: bool = False) -> None:
-        """An earlier export is overwritten, and any other file only with `force`."""
+        """Write a memory to one file. An earlier export is overwritten, and any other file only with `force`."""
         from byheart.app.memories.transfer import export_memory
         from byheart.memories.archive import is_export
 
         export_memory(self._host, name, Path(file), force=force or is_export(Path(file)))
 
     def import_(self, file: str | os.PathLike[str], *, name: str | None = None, replace: bool = False) -> Memory:
+        """Add an exported memory, under another `name` if given. With `replace` it may take the place of one."""
         from byheart.app.memories.transfer import import_memory
 
         return import_memory(self._host, Path(file), name, replacing=replace)
@@ -112,6 +116,7 @@ class Packs:
         return pack_files.forget_files(self._store, self._pack_store, name, _strings(files), by_path=True)
 
     def remove(self, name: str) -> None:
+        """Remove a pack, with all that was derived from it."""
         pack_manager.remove_pack(self._store, self._pack_store, name)
 
 
@@ -141,15 +146,22 @@ class Model:
     ) -> Pack:
         """Make the pack `name` from files, folders and strings, or add them to it. With none, refresh it.
 
-        With `replace`, all that is not given is dropped. With `whole`, a long pack is read as one text, for
-        questions that ask for it `whole`.
+        Args:
+            name: The pack's name.
+            paths: Files and folders, which the pack is refreshed from later.
+            texts: Strings. A dict names each one for the sources.
+            description: What the pack is about, which helps `packs="auto"` to pick it.
+            replace: Drop all that is not given now.
+            whole: Read a long pack as one text, for questions that ask for it `whole`.
+            role: Read with this role's model and adapter.
+            progress: Called with a stage's name, how much of it is done, and its total.
         """
         return self._host.read(name, pack_update(paths, texts, description, replace), role, progress, whole=whole)
 
     def warm(
         self, pack: Pack | str, *, whole: bool = False, role: str | None = None, progress: Report | None = None
     ) -> Pack:
-        """Read every passage of a pack now, instead of on first use. With `whole`, read it as one text."""
+        """Read every passage of a pack now, instead of on first use. The other arguments are those of `read`."""
         (warmed,) = self._host.warm([pack], role, progress, whole=whole)
         return warmed
 
@@ -162,7 +174,10 @@ class Model:
         seconds: float | None = None,
         progress: Report | None = None,
     ) -> Memory:
-        """Make the memory `name` from files, folders and strings, or add them to it."""
+        """Make the memory `name` from files, folders and strings, or add them to it.
+
+        `seconds` is the time budget. The other arguments are those of `read`.
+        """
         from byheart.jobs.learning.job import learn
 
         return learn(self._host, name, paths, texts, seconds=seconds, report=self._host.until_closed(progress))[0]
@@ -171,14 +186,94 @@ class Model:
         """Load the named roles now, or all of them. Returns each one's error, or None."""
         return self._host.roles.preload(self._host.pool, roles or ["all"])
 
-    def ask(self, prompt: str | Sequence[Message], **options: Unpack[Options]) -> Answer:
-        """Answer a question, or continue a list of messages."""
-        with self.stream(prompt, **options) as stream:
+    def ask(
+        self,
+        prompt: str | Sequence[Message],
+        *,
+        packs: Pack | str | Sequence[Pack | str] | None = None,
+        whole: bool = False,
+        files: Paths | None = None,
+        texts: Texts | None = None,
+        memory: Memory | str | None = None,
+        role: str | None = None,
+        system: str | None = None,
+        raw: bool = False,
+        schema: Mapping[str, Any] | None = None,
+        reasoning: bool | None = None,
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        repeat_penalty: float | None = None,
+        store: bool = True,
+    ) -> Answer:
+        """Answer a question, or continue a chat. An option that is None is left to the role, or to its default.
+
+        Args:
+            prompt: A question, or a list of `{"role", "content"}` messages.
+            packs: The packs to answer from, or their names. "auto" picks among all of them.
+            whole: Attach all the text of long packs, instead of their best passages.
+            files: Files and folders to attach to this question alone.
+            texts: Strings to attach to this question alone. A dict names each one for the sources.
+            memory: A memory or its name. It answers on its own model, unless `load` named one.
+            role: A role's name or alias. "auto" routes the question to a role.
+            system: The system prompt, in place of the role's.
+            raw: Continue the text, with no chat template.
+            schema: A JSON Schema that the answer must follow.
+            reasoning: Turn a reasoning model's thinking on or off.
+            max_tokens: The longest answer. The default is 1,024 tokens.
+            stop: End the answer before this text, or before any of these.
+            temperature: How freely tokens are sampled. The default of 0 takes the likeliest.
+            top_p: Sample from the likeliest tokens that make up this probability.
+            top_k: Sample from this many of the likeliest tokens.
+            min_p: Leave out tokens whose probability is under this share of the likeliest's.
+            seed: Make sampling repeatable.
+            presence_penalty: Subtracted from the logit of each token that the answer already has.
+            frequency_penalty: Subtracted from a token's logit for each time that the answer has it.
+            repeat_penalty: Above 1, makes the last 64 tokens less likely, as in llama.cpp.
+            store: With False, nothing of this request is written to disk, not even a trace.
+
+        Raises:
+            InputError: An option or a file cannot be used. A prompt past the window raises `WindowError`.
+            NotFoundError: No pack, memory or role has the name.
+            ModelError: The model cannot be found, loaded or run.
+        """
+        with Stream(self._host.submit(prompt, _options(locals()))) as stream:
             return stream.answer
 
-    def stream(self, prompt: str | Sequence[Message], **options: Unpack[Options]) -> Stream:
-        """Like `ask`, but yields the text as it comes."""
-        return Stream(self._host.submit(prompt, options))
+    def stream(
+        self,
+        prompt: str | Sequence[Message],
+        *,
+        packs: Pack | str | Sequence[Pack | str] | None = None,
+        whole: bool = False,
+        files: Paths | None = None,
+        texts: Texts | None = None,
+        memory: Memory | str | None = None,
+        role: str | None = None,
+        system: str | None = None,
+        raw: bool = False,
+        schema: Mapping[str, Any] | None = None,
+        reasoning: bool | None = None,
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        repeat_penalty: float | None = None,
+        store: bool = True,
+    ) -> Stream:
+        """Answer as `ask` does, with the same arguments, and yield the text as it comes."""
+        return Stream(self._host.submit(prompt, _options(locals())))
 
     def close(self) -> None:
         """Cancel what is running, and free the weights."""
@@ -191,12 +286,23 @@ class Model:
         self.close()
 
 
+def _options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of `ask` or `stream`."""
+    return {name: value for name, value in arguments.items() if name not in ("self", "prompt")}
+
+
 def load(
     model: str | os.PathLike[str] | None = None,
     *,
     home: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Model:
-    """A model by `[engine:]name`. `settings` are those of docs/settings.md, such as pages, threads or roles."""
+    """Open a model. Its weights are downloaded and loaded on first use.
+
+    Args:
+        model: `[engine:]name`, where the name is a preset, a Hugging Face id or a path. The default is a setting.
+        home: The folder that holds the KV cache, packs, memories and byheart.toml.
+        **settings: Those of docs/reference/settings.md, such as `pages`, `threads` or `roles`.
+    """
     name = None if model is None else os.fspath(model)
     return Model(Host(load_settings(Path(home) if home else None, model=name, **settings), model=name))

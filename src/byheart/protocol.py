@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
 from byheart.engines.base import Adapter
@@ -24,30 +24,31 @@ Message = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Sampling:
-    temperature: float = 0.0
-    top_p: float = 1.0
-    top_k: int = 0  # 0 keeps every token
-    min_p: float = 0.0
+    """How the next token is chosen. Flags, roles and request bodies set these fields by name."""
+
+    temperature: float = field(default=0.0, metadata={"low": 0, "high": 100})
+    top_p: float = field(default=1.0, metadata={"low": 0, "high": 1})
+    top_k: int = field(default=0, metadata={"low": 0, "whole": True})  # 0 keeps every token
+    min_p: float = field(default=0.0, metadata={"low": 0, "high": 1})
     seed: int | None = None
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repeat_penalty: float = 1.0
-    repeat_window: int = 64  # how far back repeat_penalty looks, into the prompt too; -1 is all the way
+    presence_penalty: float = field(default=0.0, metadata={"low": -2, "high": 2})
+    frequency_penalty: float = field(default=0.0, metadata={"low": -2, "high": 2})
+    repeat_penalty: float = field(default=1.0, metadata={"low": 0.01, "high": 100})
+    # How far back repeat_penalty looks, into the prompt too. -1 is all the way.
+    repeat_window: int = field(default=64, metadata={"low": -1, "whole": True})
     logit_bias: Mapping[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require_within("temperature", self.temperature, 0, 100)
-        require_within("top_p", self.top_p, 0, 1)
-        require_within("top_k", self.top_k, 0, math.inf, whole=True)
-        require_within("min_p", self.min_p, 0, 1)
-        require_within("presence_penalty", self.presence_penalty, -2, 2)
-        require_within("frequency_penalty", self.frequency_penalty, -2, 2)
-        require_within("repeat_penalty", self.repeat_penalty, 0.01, 100)
-        require_within("repeat_window", self.repeat_window, -1, math.inf, whole=True)
+        for option in fields(self):
+            if option.metadata:
+                require_within(option.name, getattr(self, option.name), **option.metadata)
         if not isinstance(self.seed, int | None):
             raise InputError(f"seed cannot be {self.seed!r}. Use a whole number.")
         for bias in self.logit_bias.values():
             require_within("logit_bias", bias, -100, 100)
+
+
+SAMPLING_OPTIONS = tuple(option.name for option in fields(Sampling))
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class Request:
+    """All that a runner is asked. The library, the command and every HTTP API make this one type."""
+
     messages: Sequence[Message]
     raw: bool = False  # continue the messages' text, with no chat template
     packs: Sequence[PackFile] = ()
@@ -100,7 +103,7 @@ class Request:
                 )
             _require_calls(f"messages[{number}].tool_calls", message.get("tool_calls") or [])
         if self.max_tokens is not None:
-            require_within("max_tokens", self.max_tokens, 1, math.inf, whole=True)
+            require_within("max_tokens", self.max_tokens, 1, whole=True)
         if self.logprobs is not None:
             require_within("logprobs", self.logprobs, 0, 20, whole=True)
         if not all(isinstance(stop, str) and stop for stop in self.stop):
@@ -108,6 +111,11 @@ class Request:
         if self.schema is not None:
             _require_object("The schema", self.schema)
         self._check_tools()
+
+    @property
+    def question(self) -> str:
+        """The user's last message."""
+        return next((message["content"] for message in reversed(self.messages) if message["role"] == "user"), "")
 
     @property
     def callable_tools(self) -> list[Tool]:
@@ -134,10 +142,10 @@ class Request:
             raise InputError("A raw prompt has no place for tools. Leave out one or the other.")
 
 
-def require_within(name: str, value: float, low: float, high: float, *, whole: bool = False) -> None:
+def require_within(name: str, value: float, low: float, high: float = math.inf, *, whole: bool = False) -> None:
     if not (isinstance(value, int if whole else int | float) and low <= value <= high):
         allowed = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-        raise InputError(f"{name} cannot be {value!r}. Use a {'whole ' * whole}number {allowed}.")
+        raise InputError(f"{name} cannot be {value!r}. Use a {'whole number' if whole else 'number'} {allowed}.")
 
 
 def _require_calls(name: str, calls: Any) -> None:
@@ -216,6 +224,8 @@ class Timings:
 
 @dataclass(frozen=True)
 class Source:
+    """A passage that an answer came from."""
+
     file: str
     first_line: int
     last_line: int
@@ -233,6 +243,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Answer:
+    """The last event of a request: the whole text, with its sources, its counts and its trace."""
+
     text: str
     finish_reason: FinishReason
     usage: Usage
@@ -249,9 +261,10 @@ class Answer:
 
     def to_dict(self) -> dict[str, Any]:
         """What `byheart ask --json` prints."""
-        fields = asdict(self)
+        values = asdict(self)
         shown = ["text", "finish_reason", "usage", "timings", "sources", "trace"]
-        return {name: fields[name] for name in shown + [n for n in ("reasoning", "tool_calls") if fields[n]]}
+        shown += [name for name in ("reasoning", "tool_calls") if values[name]]
+        return {name: values[name] for name in shown}
 
 
 Event = Progress | Text | Reasoning | ToolCall | Answer

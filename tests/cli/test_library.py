@@ -1,3 +1,4 @@
+import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -64,3 +65,9 @@ def test_loading_is_lazy_and_closing_is_final(home, tiny_path):
     assert stream.answer.finish_reason == "cancelled"
     with pytest.raises(byheart.ModelError, match="closed"):
         model.ask("Hi")
+
+
+def test_ask_and_stream_take_the_same_documented_keywords():
+    ask, stream = (inspect.signature(method).parameters for method in (byheart.Model.ask, byheart.Model.stream))
+    assert ask == stream
+    assert [name for name in ask if f" {name}: " not in byheart.Model.ask.__doc__] == ["self"]

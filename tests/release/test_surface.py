@@ -13,7 +13,6 @@ import typer
 
 import byheart
 from byheart import api, cli
-from byheart.app.host import Options
 from byheart.pages.formats import NAMED
 from byheart.protocol import Source, Timings, Usage
 from byheart.server.app import ROUTES, make_app
@@ -30,7 +29,7 @@ def library(model):
         yield from (f"attribute {type(made).__name__}.{name}" for name in vars(made) if is_public(name))
     for thing in (*(getattr(byheart, name) for name in byheart.__all__), *REACHED):
         yield from members(thing) if inspect.isclass(thing) else [f"def {thing.__name__}{signature(thing)}"]
-    yield from (f"option {name}" for name in Options.__annotations__)
+    yield from (f"option {name}" for name in api.Model.ask.__kwdefaults__)
     # From its source, which needs no PyTorch.
     source = Path(byheart.__file__).parent / "engines" / "transformers" / "cache.py"
     [cache] = [node for node in ast.parse(source.read_text("utf-8")).body if getattr(node, "name", "") == "PageCache"]

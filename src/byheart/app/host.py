@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import fields, replace
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 from byheart.app.packs.change import PackChange
 from byheart.app.packs.manager import Estimate, Pack, Report, make_pack, open_packs, warm_packs
@@ -24,32 +24,6 @@ from byheart.work import Job
 DEFAULT_MAX_TOKENS = 1024
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Texts = str | Sequence[str] | Mapping[str, str]  # a mapping names each text, for the sources
-
-
-class Options(TypedDict, total=False):
-    """What a question may come with. None is the same as leaving one out."""
-
-    role: str | None
-    memory: Memory | str | None
-    packs: Pack | str | Sequence[Pack | str] | None
-    whole: bool | None
-    files: Paths | None
-    texts: Texts | None
-    system: str | None
-    raw: bool | None
-    schema: Mapping[str, Any] | None
-    reasoning: bool | None
-    max_tokens: int | None
-    stop: str | Sequence[str] | None
-    temperature: float | None
-    top_p: float | None
-    top_k: int | None
-    min_p: float | None
-    seed: int | None
-    presence_penalty: float | None
-    frequency_penalty: float | None
-    repeat_penalty: float | None
-    store: bool | None
 
 
 class Host:
@@ -79,7 +53,7 @@ class Host:
     def runner(self, choice: Choice | None = None) -> AbstractContextManager[AnyRunner]:
         return self.pool.lease(self.roles.settings(choice) if choice else self.settings)
 
-    def submit(self, prompt: str | Sequence[Message], options: Options, chat: str | None = None) -> Job:
+    def submit(self, prompt: str | Sequence[Message], options: Mapping[str, Any], chat: str | None = None) -> Job:
         """Start answering. The request is checked before any model is loaded."""
         started, asked = time.perf_counter(), options.get("role") or self.settings.role
         given = [name for name, value in options.items() if value is not None]
@@ -87,8 +61,7 @@ class Host:
         with ExitStack() as lease:
             with tracing_failure(self.settings, known, "store" not in given or bool(options["store"])):
                 request = replace(self.request(prompt, options), chat=chat, steps_ms={"opening": since(started)})
-                question = next((m["content"] for m in reversed(request.messages) if m["role"] == "user"), "")
-                choice = self.roles.choose(asked, question, download=True)
+                choice = self.roles.choose(asked, request.question, download=True)
                 known |= choice.trace
                 memory = options.get("memory")
                 choice = self.roles.with_memory(choice, _name(memory) if memory else None, self.model)
@@ -97,10 +70,8 @@ class Host:
                 runner = lease.enter_context(self.runner(choice))
             return runner.submit(request)  # which keeps the trace from here on
 
-    def request(self, prompt: str | Sequence[Message], options: Options) -> Request:
+    def request(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Request:
         """The request before its role has added to it."""
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
         given: dict[str, Any] = {k: v for k, v in options.items() if v is not None and k not in ("role", "memory")}
         if not (prompt.strip() if isinstance(prompt, str) else prompt):
             raise InputError("The question is empty. Give some text.")

@@ -9,6 +9,8 @@ from byheart.packs import PackFile, Passage
 
 @dataclass(frozen=True)
 class Chunk:
+    """A text whose KV blocks are stored on their own, under the tag of its pack."""
+
     text: str
     whole: bool
     digest: str
@@ -38,13 +40,13 @@ def stem_tag(stem: str) -> str:
 
 
 def pack_tags(pack: PackFile) -> set[str]:
-    """Those of this version: the pack's own, its whole text's and each passage's."""
+    """The tags of this version of a pack: the pack's own, its whole text's and each passage's."""
     owner = pack_tag(pack.name, pack.namespace)
     return {owner + digest for digest in ("", pack.digest, *pack.passage_digests)}
 
 
 def imported_tag(owner: str) -> str:
-    """For the pages that came in a pack's archive. No version of the pack keeps this tag when it is saved."""
+    """The tag of the pages that came in a pack's archive. No version of the pack keeps it when it is saved."""
     return owner + "imported"
 
 

@@ -1,4 +1,4 @@
-"""Decides what a request's packs put into its prompt, and in which turn."""
+"""Retrieval: what a request's packs put into its prompt, and in which turn."""
 
 import functools
 import itertools
@@ -28,6 +28,8 @@ _Refs = tuple[weakref.ref[PackFile], ...]  # weak, so that remembering a search 
 
 @dataclass
 class RetrievalPlan:
+    """The chunks that go into the system prompt, and those that go before each question."""
+
     system: list[Chunk] = field(default_factory=list)
     turns: dict[int, list[Chunk]] = field(default_factory=dict)  # by the index of a user's message
     hits: list[Hit] = field(default_factory=list)  # the last question's passages, best first
@@ -39,7 +41,7 @@ class RetrievalPlan:
 
 
 class Retriever:
-    """Starts from all that the packs offer, and `shrink`s it while the prompt is too long."""
+    """Picks a request's chunks. `plan` has all that the packs offer, and `shrink` cuts that to fit the window."""
 
     def __init__(
         self, request: Request, is_short: Callable[[PackFile], bool], passages: int | None, check: Check
@@ -74,7 +76,7 @@ class Retriever:
             chunks = [Chunk.of(pack) for pack, whole in serving.items() if whole and pack not in standing]
             # The best passage goes last, next to the question.
             chunks += [Chunk.of(_pack_of(hit, searched), hit.passage) for hit in reversed(plan.hits)]
-            plan.turns[index] = list({b.digest: b for b in chunks if b.digest not in attached}.values())
+            plan.turns[index] = list({chunk.digest: chunk for chunk in chunks if chunk.digest not in attached}.values())
             attached.update(chunk.digest for chunk in chunks)
         if self._dropped and plan.turns:
             note = f"The chat is long, so the first {self._dropped} questions lost their passages."
@@ -140,10 +142,9 @@ def _quoted(packs: Sequence[PackFile], answer: str, limit: int) -> list[Hit]:
         words = re.findall(r"\w+", text.casefold())
         return set(zip(*(words[start:] for start in range(QUOTED_WORDS)), strict=False))
 
-    said = runs(answer)
-    return (
-        [hit for hit in search(packs, answer, limit, words_only=True) if said & runs(hit.passage.text)] if said else []
-    )
+    if not (said := runs(answer)):
+        return []
+    return [hit for hit in search(packs, answer, limit, words_only=True) if said & runs(hit.passage.text)]
 
 
 def _pack_of(hit: Hit, packs: Sequence[PackFile]) -> PackFile:

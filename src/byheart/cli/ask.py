@@ -14,7 +14,7 @@ from byheart.cli.output import Meter, place, print_json, say, tell
 from byheart.errors import InputError
 
 if TYPE_CHECKING:
-    from byheart.app.host import Host, Options
+    from byheart.app.host import Host
     from byheart.protocol import Answer
     from byheart.work import Job
 
@@ -22,6 +22,7 @@ MAX_PIPED_BYTES = 64_000_000
 PATIENCE_SECONDS = 3
 
 
+@options.with_sampling
 def ask(
     question: Annotated[
         str | None, typer.Argument(help="Piped text is attached, or is the question if none is.")
@@ -38,13 +39,6 @@ def ask(
     schema: Annotated[
         str | None, typer.Option(metavar="JSON", help="A JSON Schema for the answer, or its file.")
     ] = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    top_k: options.TopK = None,
-    min_p: options.MinP = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
     pages: options.Pages = None,
     passages: options.Passages = None,
     together: options.Together = False,
@@ -52,12 +46,13 @@ def ask(
     gpu_layers: options.GpuLayers = None,
     no_store: options.NoStore = False,
     as_json: options.Json = False,
+    **sampling: Any,
 ) -> None:
     """Answer a question, from packs and files if given."""
     piped = piped_text()
     if question in (None, "-"):
         question, piped = piped if raw else piped.strip(), ""
-    asked: Options = {
+    asked = {
         "role": role,
         "memory": memory,
         "files": files,
@@ -67,13 +62,7 @@ def ask(
         "system": system,
         "raw": raw,
         "schema": _read_schema(schema) if schema else None,
-        "max_tokens": max_tokens,
-        "temperature": temperature,
-        "top_p": top_p,
-        "top_k": top_k,
-        "min_p": min_p,
-        "seed": seed,
-        "stop": stop,
+        **sampling,
     }
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
     with open_host(model, no_store, together, **settings) as host:

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,7 +15,7 @@ from byheart.cli.output import print_json, print_table, say, tell, tell_skipped
 from byheart.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
-    from byheart.app.host import Host, Options
+    from byheart.app.host import Host
     from byheart.app.open_chat import OpenChat
     from byheart.store import Chat, Chats
 
@@ -23,6 +23,7 @@ app = typer.Typer(help="Saved chats.")
 _ENDINGS = ("/exit", "/quit")
 
 
+@options.with_sampling
 def chat(
     resume: Annotated[str | None, typer.Option(metavar="NAME", help="Go on with this chat, or start it.")] = None,
     files: options.Files = None,
@@ -33,13 +34,6 @@ def chat(
     model: options.ModelName = None,
     role: options.Role = None,
     system: options.System = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    top_k: options.TopK = None,
-    min_p: options.MinP = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
     pages: options.Pages = None,
     passages: options.Passages = None,
     together: options.Together = False,
@@ -47,6 +41,7 @@ def chat(
     gpu_layers: options.GpuLayers = None,
     no_store: options.NoStore = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each answer as one line of JSON.")] = False,
+    **sampling: Any,
 ) -> None:
     """Talk with a model, one line a turn. Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat."""
     from byheart.app.open_chat import OpenChat
@@ -66,10 +61,7 @@ def chat(
         opened.attach(documents)
         tell_skipped(skipped)
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
-    asked: Options = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "top_k": top_k}
-    asked.update(
-        {"min_p": min_p, "seed": seed, "whole": whole, "stop": stop, "system": talk.system, "packs": talk.packs}
-    )
+    asked = {"whole": whole, "system": talk.system, "packs": talk.packs, **sampling}
     if role and role != talk.role:
         talk.role, talk.model = role, ""  # the new role may be on another model
     if memory and memory != talk.memory:
@@ -93,7 +85,7 @@ def chat(
         tell(f"Saved. Go on with: byheart chat --resume {talk.name!r}")
 
 
-def _converse(host: "Host", opened: "OpenChat", asked: "Options", as_json: bool) -> tuple[list[str], bool]:
+def _converse(host: "Host", opened: "OpenChat", asked: dict[str, Any], as_json: bool) -> tuple[list[str], bool]:
     """Take turns until the input ends. Returns what was said, and whether that is saved."""
     from byheart.app.removal import purging
     from byheart.chat.chunks import chat_tag
@@ -127,7 +119,7 @@ def _converse(host: "Host", opened: "OpenChat", asked: "Options", as_json: bool)
     return said, saving and bool(said)
 
 
-def _take_turn(host: "Host", talk: "Chat", line: str, asked: "Options", as_json: bool) -> list[dict[str, str]]:
+def _take_turn(host: "Host", talk: "Chat", line: str, asked: dict[str, Any], as_json: bool) -> list[dict[str, str]]:
     """The question and its answer, or nothing if there is no answer."""
     import json
 

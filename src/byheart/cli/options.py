@@ -1,5 +1,8 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated
 
@@ -41,18 +44,24 @@ Passages = Annotated[
 ]
 Together = Annotated[bool, Option("--together", help="Read passages in place with each question, not apart once.")]
 
-MaxTokens = Annotated[int | None, Option("--max-tokens", metavar="N", help="The longest answer. [default: 1024]")]
-Temperature = Annotated[
-    float | None, Option("--temperature", metavar="X", help="0, the default, takes the likeliest token.")
-]
-TopP = Annotated[
-    float | None, Option("--top-p", metavar="X", help="Sample from the tokens that make up this probability.")
-]
-TopK = Annotated[int | None, Option("--top-k", metavar="N", help="Sample from this many tokens.")]
-MinP = Annotated[
-    float | None, Option("--min-p", metavar="X", help="Leave out tokens under this share of the likeliest.")
-]
-Seed = Annotated[int | None, Option("--seed", metavar="N", help="Make sampling repeatable.")]
-Stop = Annotated[
-    list[str] | None, Option("--stop", metavar="TEXT", help="End the answer before this text. Repeatable.")
-]
+
+Temperature = Annotated[float | None, Option(metavar="X", help="0, the default, takes the likeliest token.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Make sampling repeatable.")]
+# How an answer is sampled and where it ends, for the commands that are decorated `with_sampling`.
+_SAMPLING = {
+    "max_tokens": Annotated[int | None, Option(metavar="N", help="The longest answer. [default: 1024]")],
+    "temperature": Temperature,
+    "top_p": Annotated[float | None, Option(metavar="X", help="Sample from the tokens that make up this probability.")],
+    "top_k": Annotated[int | None, Option(metavar="N", help="Sample from this many tokens.")],
+    "min_p": Annotated[float | None, Option(metavar="X", help="Leave out tokens under this share of the likeliest.")],
+    "seed": Seed,
+    "stop": Annotated[list[str] | None, Option(metavar="TEXT", help="End the answer before this text. Repeatable.")],
+}
+
+
+def with_sampling(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the sampling flags. It receives them in its last parameter, `**sampling`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    flags = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _SAMPLING.items()]
+    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    return command

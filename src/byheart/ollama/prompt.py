@@ -14,7 +14,7 @@ from byheart.chat.retrieval import Check, RetrievalPlan, Retriever
 from byheart.chat.template import plain
 from byheart.errors import InputError, WindowError
 from byheart.packs import PackFile
-from byheart.protocol import Message, Request
+from byheart.protocol import SAMPLING_OPTIONS, Message, Request
 from byheart.settings import Settings
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class OllamaPrompter:
     def _options(self, request: Request) -> dict[str, Any]:
         """Every option of sampling is sent, so that a request means the same on every engine."""
         sampling, settings = request.sampling, self._settings
-        same = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repeat_penalty")
+        same = [name for name in SAMPLING_OPTIONS if name not in ("repeat_window", "seed", "logit_bias")]
         return _given(
             {
                 **{name: getattr(sampling, name) for name in same},

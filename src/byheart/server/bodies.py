@@ -1,6 +1,5 @@
 """Reading a JSON body, and the pieces that the APIs' bodies have in common."""
 
-import dataclasses
 import json
 import re
 from abc import abstractmethod
@@ -10,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from byheart.protocol import Message, Request, Sampling, Tool
+from byheart.protocol import SAMPLING_OPTIONS, Message, Request, Sampling, Tool
 from byheart.server.errors import APIError, wrong
 from byheart.server.json_input import load_json, require_few_values
 from byheart.server.spelling import nearest
@@ -31,7 +30,6 @@ LONG_FIELD = 7  # a shorter name is one letter away from other servers' own fiel
 # Claude Code opens its system prompt with this line, and changes it on every request.
 _BILLING = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*", re.IGNORECASE)
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
-_SAMPLING = [field.name for field in dataclasses.fields(Sampling)]
 
 
 class JsonObject(BaseModel):
@@ -115,7 +113,7 @@ class Body(JsonObject):
 
     def make_call(self, messages: Sequence[Message], notes: Iterable[str], sampling: JsonObject, **fields: Any) -> Call:
         """`sampling` has fields that are named as Sampling's are, with its API's defaults."""
-        values = {name: getattr(sampling, name) for name in _SAMPLING if name in type(sampling).model_fields}
+        values = {name: getattr(sampling, name) for name in SAMPLING_OPTIONS if name in type(sampling).model_fields}
         given = sampling.model_fields_set & values.keys() | {name for name in fields if fields[name] not in (None, [])}
         notes = list(dict.fromkeys([*notes, *self.unknown()]))
         request = Request(

@@ -116,9 +116,8 @@ class Caller:
         """The name to answer under, the model that answers, and all that it is asked."""
         names, request = self.service.names, call.request
         shown, (name, named) = call.model or names.default, split_pack(call.model)
-        question = next((m["content"] for m in reversed(request.messages) if m["role"] == "user"), "")
         try:
-            choice, settings = names.choose(name, question)
+            choice, settings = names.choose(name, request.question)
         except UnknownModel:
             if not call.any_model:
                 raise
