@@ -197,6 +197,6 @@ def load(
     home: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Model:
-    """A model by `[engine:]name`. `settings` are those of docs/settings.md, such as pages, threads or roles."""
+    """A model by `[engine:]name`. `settings` are those of docs/reference/settings.md, such as pages or threads."""
     name = None if model is None else os.fspath(model)
     return Model(Host(load_settings(Path(home) if home else None, model=name, **settings), model=name))

@@ -34,7 +34,7 @@ def import_llama() -> None:
         importlib.import_module("llama_cpp")
     except (ImportError, OSError, RuntimeError) as error:
         raise ModelError(
-            f"Cannot load llama.cpp: {error}. Reinstall llama-cpp-python; for a GPU build, see docs/gpu.md."
+            f"Cannot load llama.cpp: {error}. Reinstall llama-cpp-python; for a GPU build, see docs/reference/gpu.md."
         ) from error
 
 

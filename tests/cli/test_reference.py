@@ -1,4 +1,4 @@
-"""docs/commands.md is made from the commands' help: `python -m tests.cli.test_reference` writes it."""
+"""docs/reference/commands.md is made from the commands' help: `python -m tests.cli.test_reference` writes it."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import typer
 from byheart.cli import app
 from byheart.settings import Role, Settings
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "reference"
 OPENING = """# Commands
 
 Results go to standard output, and progress to standard error. An error is one line, with its cause and remedy.

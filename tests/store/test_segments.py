@@ -15,7 +15,7 @@ def decode(data):
 
 
 def file_with(index, body):
-    """A file built from docs/store.md alone."""
+    """A file built from docs/internals/file-formats.md alone."""
     index = json.dumps(index).encode()
     rest = index + bytes(-(24 + len(index)) % 64) + body + bytes(-len(body) % 64)
     return b"BYHEART\0" + struct.pack("<IIQ", 1, len(index), xxhash.xxh3_64_intdigest(rest)) + rest

@@ -40,7 +40,7 @@ def report(settings: Settings, loaded: Loaded = ()) -> dict[str, Any]:
         build_versions, found["gpu"] = describe_build()
         versions |= build_versions
     if settings.gpu_layers and not found["gpu"]:
-        warnings.append("GPU layers are asked for, but llama.cpp has no GPU. See docs/gpu.md.")
+        warnings.append("GPU layers are asked for, but llama.cpp has no GPU. See docs/reference/gpu.md.")
     with _noting(problems):
         found["store"] = _store(settings, problems)
     with _noting(problems):

@@ -86,7 +86,7 @@ def qa(
 
     asking = [file for file in files or [] if file.suffix.lower() in SUFFIXES]
     if not asking:
-        raise InputError("The qa suite needs questions. Give a .jsonl file with -f: docs/compare.md has its fields.")
+        raise InputError("The qa suite needs questions. Give a .jsonl file with -f: see docs/reference/compare.md.")
     shared = _text([file for file in files or [] if file not in asking])
     suite = Qa([question for file in asking for question in read_questions(file, shared)], samples, max_tokens)
     _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, max_tokens=max_tokens)

@@ -1,1 +1,1 @@
-"""The path of one request, from messages to an answer. docs/architecture.md follows it."""
+"""The path of one request, from messages to an answer. docs/internals/architecture.md follows it."""

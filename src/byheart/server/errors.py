@@ -48,7 +48,7 @@ class APIError(ByheartError):
             case ByheartError():
                 return cls(503, str(error))
             case HTTPException():
-                return cls(error.status_code, f"{error.detail.rstrip('.')}. See docs/server.md for the routes.")
+                return cls(error.status_code, f"{error.detail.rstrip('.')}. See docs/reference/server.md for routes.")
             case RecursionError():
                 return cls(400, "The body is nested too deeply. Flatten it.")
             case ClientDisconnect():

@@ -1,4 +1,4 @@
-"""The segment file. docs/store.md gives its layout."""
+"""The segment file. docs/internals/file-formats.md gives its layout."""
 
 import hashlib
 import json
