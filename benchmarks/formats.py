@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from benchmarks import common
 from benchmarks.peer import SETTINGS, TYPES, Peer
-from byheart.engines import open_engine
+from byheart.engines.registry import open_engine
 from byheart.jobs.compare import plots, report
 from byheart.jobs.compare.forcing import Divergence, split
 from byheart.jobs.compare.intervals import Interval

@@ -14,7 +14,7 @@ import byheart
 from benchmarks import common, servers
 from benchmarks.peer import SETTINGS
 from benchmarks.servers import Server
-from byheart.engines import open_engine
+from byheart.engines.registry import open_engine
 from byheart.jobs.compare.intervals import evenly
 from byheart.settings import load_settings
 

@@ -16,8 +16,8 @@ import numpy as np
 
 import byheart
 from benchmarks.common import THREADS, log, print_table, processor, scratch_home
-from byheart.engines import open_engine
 from byheart.engines.base import PagedEngine, Step
+from byheart.engines.registry import open_engine
 from byheart.pages import PageFormat
 from byheart.settings import load_settings
 from tests.engines.ternary import checkpoints, reference

@@ -184,7 +184,7 @@ class Model:
 
     def preload(self, *roles: str) -> dict[str, str | None]:
         """Load the named roles now, or all of them. Returns each one's error, or None."""
-        return self._host.roles.preload(self._host.pool, roles or ["all"])
+        return self._host.preload(roles or ["all"])
 
     def ask(
         self,

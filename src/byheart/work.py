@@ -7,6 +7,8 @@ model: the rest of it then runs on a thread of its own, where it may block.
 """
 
 import queue
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from byheart.engines.base import Step
-from byheart.errors import BusyError
+from byheart.errors import BusyError, ModelError
 from byheart.protocol import Event
 
 
@@ -75,7 +77,31 @@ class Job:
             self.cancel()
 
 
-def require_queue_space(job: Job, others: Iterable[Job], most: int) -> None:
-    """Each namespace has a queue of its own, so that none can fill another's."""
-    if (ahead := sum(other.namespace == job.namespace for other in others)) >= most:
-        raise BusyError(f"{ahead} requests are ahead of this one. Try again shortly.")
+class Executor(ABC):
+    """Runs a model's jobs. It refuses more once a namespace has `limit` of them, so that none fills another's queue."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._limit, self._closed = limit, False
+        self._lock = threading.Condition()
+
+    @property
+    @abstractmethod
+    def load(self) -> tuple[int, int]:
+        """How many jobs are running, and how many are waiting."""
+
+    @abstractmethod
+    def submit(self, job: Job) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Cancel every job, and wait until each has ended."""
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise ModelError("The model has been closed. Load it again.")
+
+    def _require_space(self, job: Job, others: Iterable[Job]) -> None:
+        self.require_open()
+        ahead = sum(other.namespace == job.namespace for other in others)
+        if self._limit is not None and ahead >= self._limit:
+            raise BusyError(f"{ahead} requests are ahead of this one. Try again shortly.")

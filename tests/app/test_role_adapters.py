@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import byheart
-from byheart.app.host import Host
+from byheart.app.host import Host, make_request
 from byheart.errors import ModelError
 from byheart.settings import load_settings
 from tests import tiny
@@ -17,6 +17,10 @@ QUESTION = "The keeper wrote down each ship that passed the lighthouse. " * 6
 def model(request, home, tiny_path, roles):
     with byheart.load(tiny_path, roles=roles, snapshots=request.param == "snapshots", pages="exact") as loaded:
         yield loaded
+
+
+def as_role(host, role, request):
+    return host.resolver.complete(request, host.resolver.resolve(host.roles.choose(role, "")), [])
 
 
 def ask(model, role, **options):
@@ -39,12 +43,12 @@ def test_log_probabilities_match_peft(tmp_path, home, scale):
         Host(load_settings(model=f"{tmp_path / 'm'}:f32", roles=roles, pages="exact")) as host,
         host.runner() as runner,
     ):
-        request = replace(host.request(QUESTION, {"max_tokens": 1}), logprobs=20)
+        request = replace(make_request(QUESTION, max_tokens=1), logprobs=20)
         logits = originals.logits(tuned, runner.prompter.build(request).tokens)[-1]
         expected = torch.tensor(logits).log_softmax(0).topk(20).values.numpy()
         errors = []
         for role in ("plain", "tuned", "tuned"):
-            *_, answer = runner.submit(host.roles.apply(host.roles.choose(role, ""), request, []))
+            *_, answer = runner.submit(as_role(host, role, request))
             errors.append(np.abs([value for _, value in answer.logprobs[0].top] - expected).max())
     assert answer.usage.cached_tokens > 0
     assert errors[0] > 0.1 and max(errors[1:]) < 0.02
@@ -89,7 +93,7 @@ def test_another_scale_reads_again(home, tiny_path, roles):
 
 def test_an_adapter_that_changes_before_it_loads_is_refused(home, tiny_path, roles):
     with Host(load_settings(model=str(tiny_path), roles=roles)) as host, host.runner() as runner:
-        request = host.roles.apply(host.roles.choose("r0", ""), host.request(QUESTION, {}), [])
+        request = as_role(host, "r0", make_request(QUESTION))
         tiny.adapter(roles["r0"]["adapter"], tiny_path, 9)
         with pytest.raises(ModelError, match=r"r0\.gguf changed"):
             list(runner.submit(request))
@@ -129,4 +133,4 @@ def test_a_role_with_no_model_runs_on_the_preset_that_its_adapter_was_made_for(t
     roles = {"tuned": {"adapter": tiny.adapter(tmp_path / "adapter.gguf", base)}}
     for named, model in ((None, expected), ("smollm2-1.7b", "smollm2-1.7b")):
         with Host(load_settings(model=named, roles=roles)) as host:
-            assert host.roles.settings(host.roles.choose("tuned", "")).model == model
+            assert host.resolver.settings(host.roles.get("tuned")).model == model

@@ -1,6 +1,7 @@
 import pytest
 
 import byheart
+from byheart.app.resolver import Resolver
 from byheart.app.roles import Roles
 from byheart.errors import InputError, NotFoundError
 from byheart.protocol import Request, Sampling
@@ -24,8 +25,9 @@ stop = ["END"]
 
 def test_flags_override_variables_which_override_the_file(configure, monkeypatch):
     def threads(**flags):
-        roles = Roles(load_settings(**flags))
-        return [roles.settings(roles.choose(name, "")).threads for name in (None, "finder", "other")]
+        settings = load_settings(**flags)
+        choices = [Roles(settings).choose(name, "") for name in (None, "finder", "other")]
+        return [Resolver(settings).resolve(choice).settings.threads for choice in choices]
 
     configure(FILE)
     monkeypatch.delenv("BYHEART_THREADS")
@@ -86,16 +88,16 @@ def test_paths_in_the_file_are_relative_to_it(configure, home):
 
 def test_a_role_fills_only_what_the_request_leaves_open(configure):
     configure(FILE)
-    roles = Roles(load_settings())
-    choice, question = roles.choose("FINDER", ""), {"role": "user", "content": "?"}
-    filled = roles.apply(choice, Request([question]), [])
+    roles, resolver = Roles(load_settings()), Resolver(load_settings())
+    setup, question = resolver.resolve(roles.choose("FINDER", "")), {"role": "user", "content": "?"}
+    filled = resolver.complete(Request([question]), setup, [])
     assert filled.messages == [{"role": "system", "content": "Find data."}, question]
     assert (filled.sampling, filled.max_tokens, filled.stop) == (Sampling(0.5, top_k=7, seed=5), 9, ("END",))
     assert (filled.trace["role"], filled.trace["role_asked"]) == ("data-search", "FINDER")
 
     own = Request([{"role": "system", "content": "Mine."}, question], max_tokens=3)
-    kept = roles.apply(choice, own, ["temperature", "max_tokens"])
+    kept = resolver.complete(own, setup, ["temperature", "max_tokens"])
     assert (kept.messages, kept.sampling, kept.max_tokens) == (own.messages, Sampling(0, top_k=7, seed=5), 3)
-    assert roles.apply(choice, Request([question], raw=True), []).messages == [question]
+    assert resolver.complete(Request([question], raw=True), setup, []).messages == [question]
     with pytest.raises(NotFoundError, match="data-search, other"):
         roles.choose("nobody", "")

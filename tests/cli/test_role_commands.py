@@ -53,7 +53,7 @@ def test_warm_reads_a_roles_packs_under_its_adapter(run, home, tiny_path, notes)
 
 
 def test_doctor_finds_what_is_broken_and_loads_nothing(run, home, tmp_path, tiny_path, monkeypatch):
-    monkeypatch.setattr("byheart.engines.llamacpp.Weights", None)
+    monkeypatch.setattr("byheart.engines.llamacpp.loading.Weights", None)
     monkeypatch.setattr("byheart.models.hub._request", None)
     tiny.adapter(home / "good.gguf", tiny_path)
     tiny.adapter(home / "misfit.gguf", tiny.gguf(tmp_path / "other.gguf", heads=2))

@@ -4,7 +4,7 @@ import pytest
 
 import byheart
 from byheart import libraries
-from byheart.engines import llamacpp
+from byheart.engines.llamacpp import loading
 from byheart.errors import ModelError
 from byheart.settings import load_settings
 
@@ -12,7 +12,7 @@ from byheart.settings import load_settings
 @pytest.fixture
 def gpu(monkeypatch):
     """Records the layers asked for, and has room for 4."""
-    asked, weights = [], llamacpp.Weights
+    asked, weights = [], loading.Weights
 
     def load(path, digest, gpu_layers, **options):
         asked.append(gpu_layers)
@@ -20,8 +20,8 @@ def gpu(monkeypatch):
             raise ModelError("out of memory")
         return weights(path, digest, 0, **options)
 
-    monkeypatch.setattr(llamacpp, "has_gpu", lambda: True)
-    monkeypatch.setattr(llamacpp, "Weights", load)
+    monkeypatch.setattr(loading, "has_gpu", lambda: True)
+    monkeypatch.setattr(loading, "Weights", load)
     return asked
 
 
@@ -34,7 +34,7 @@ def trace(path, layers):
 def test_a_gpu_is_used_unless_refused(home, tiny_path, gpu, layers, asked):
     found = trace(tiny_path, layers)
     assert (found["reuse"], "on a GPU" in found["reuse_reason"], gpu) == ("pages", layers != 0, asked)
-    expected = llamacpp.expected_reuse(tiny_path, load_settings(gpu_layers=layers))
+    expected = loading.expected_reuse(tiny_path, load_settings(gpu_layers=layers))
     assert expected.startswith("pages") and ("on a GPU" in expected) == (layers != 0)
 
 
@@ -45,7 +45,7 @@ def test_a_failed_gpu_load_falls_back_and_says_why(home, tiny_path, gpu):
 
 
 def test_layers_without_a_gpu_are_noted(home, tiny_path, monkeypatch):
-    monkeypatch.setattr(llamacpp, "has_gpu", lambda: False)
+    monkeypatch.setattr(loading, "has_gpu", lambda: False)
     assert "no GPU" in trace(tiny_path, 9)["notes"][0]
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from gguf import GGUFReader, quants
 
-from byheart.engines import describe_matmul_share, open_engine
 from byheart.engines.base import Step
 from byheart.engines.llamacpp.matmul import should_repack
+from byheart.engines.registry import find_backend, open_engine
 from byheart.models.importer.quantizer import quantize
 from byheart.pages import EXACT, choose_kernels
 from byheart.settings import load_settings
@@ -62,7 +62,7 @@ def test_logits_are_as_near_to_float32_as_stocks_are(tmp_path, home, weights, ex
 
     assert error(ours) < 1.15 * error(stock.logits(path, TOKENS)) < 0.1
     # All but the router, which is float32.
-    assert describe_matmul_share(path, settings) == engine.matmul_share >= (0.99 if experts[0] else 1)
+    assert find_backend(settings).check()["matmul_share"] == engine.matmul_share >= (0.99 if experts[0] else 1)
 
 
 def test_weights_that_only_ggml_has_kernels_for_are_repacked_and_reported(tmp_path, run):

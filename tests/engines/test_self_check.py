@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from byheart._native import Hook
-from byheart.engines import open_engine
 from byheart.engines.base import PagedEngine
 from byheart.engines.llamacpp import paged_cpu, self_check, self_check_result
+from byheart.engines.registry import open_engine
 from byheart.errors import ModelError
 from byheart.pages import choose_kernels
 from byheart.settings import load_settings

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import byheart
-from byheart.app.host import Host
+from byheart.app.host import Host, make_request
 from byheart.errors import InputError, NotFoundError, StoreError
 from byheart.settings import load_settings
 from byheart.store.traces import Traces
@@ -92,8 +92,9 @@ def test_roles(tmp_path, tiny_path, model, exported, ferry):
 
 def test_a_request_that_outlives_its_memory_stores_nothing(home, tiny_path, model, ferry):
     with Host(load_settings(model=str(tiny_path))) as host, host.runner() as runner:
-        choice = host.roles.with_memory(host.roles.choose(None, ""), "ferry")
-        request = host.roles.apply(choice, host.request(QUESTION, {"max_tokens": 1}), [])
+        request = make_request(QUESTION, max_tokens=1)
+        setup = host.resolver.resolve(host.roles.choose(None, ""), memory="ferry")
+        request = host.resolver.complete(request, setup, [])
         model.memories.remove("ferry")
         with pytest.raises(byheart.ModelError, match="ferry changed"):
             list(runner.submit(request))

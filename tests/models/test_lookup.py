@@ -5,15 +5,14 @@ import os
 import gguf
 import pytest
 
+from byheart.engines.registry import ModelName, parse_name
 from byheart.errors import ModelError
 from byheart.models import (
     DEFAULT_MODEL,
     PRESETS,
-    ModelName,
     describe,
     digest,
     list_models,
-    parse_name,
     remove_model,
     resolve,
 )

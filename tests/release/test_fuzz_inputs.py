@@ -9,9 +9,9 @@ import numpy as np
 from byheart.chat.reasoning import MARKERS, ReasoningParser
 from byheart.chat.tool_formats import GENERIC, NATIVE
 from byheart.chat.tool_parser import ToolParser
-from byheart.engines import ternary
 from byheart.engines.base import Step
 from byheart.engines.llamacpp.paged_gpu.state import StateLayout
+from byheart.engines.registry import find_backend
 from byheart.jobs.compare import report
 from byheart.jobs.compare.results import Run
 from byheart.jobs.compare.suites.questions import read_questions
@@ -54,8 +54,9 @@ def test_ternary_folder(random):
     files[name] = (damage.of_json if name.endswith(".json") else damage.of_safetensors)(random, files[name])
     for name, data in files.items():
         written(data, f"ttt/{name}")
-    ternary.describe("ttt")
-    with closing(ternary.open_engine("ttt", load_settings("empty"))) as engine:
+    backend = find_backend(load_settings("empty", model="ternary:ttt"))
+    backend.describe()
+    with closing(backend.load()) as engine:
         tokens = engine.tokenizer.start + engine.tokenizer.encode("Hi <|im_end|> é")
         assert all(isinstance(engine.tokenizer.piece(token), bytes) for token in tokens)
         assert isinstance(engine.tokenizer.template or "", str)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from byheart.kvcache.session import hash_blocks
+from byheart.kvcache.hashing import hash_blocks
 from byheart.store import Origin, Segment, Tags
 
 

@@ -2,33 +2,35 @@
 
 import os
 import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from importlib.util import find_spec
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any
 
-from byheart import __version__, models
+from byheart import __version__
 from byheart.app.packs.manager import open_packs
-from byheart.app.pool import AnyRunner, require_local, weigh
+from byheart.app.resolver import Resolver
 from byheart.app.roles import AUTO, Choice, Roles
 from byheart.app.router import Classifier
-from byheart.engines import describe_build, describe_matmul_share, describe_reuse
+from byheart.engines.registry import find_backend, parse_name, require_local
 from byheart.errors import ByheartError, ModelError
+from byheart.libraries import import_llama
 from byheart.memories import MemoryStore
-from byheart.models.conversions import Conversion
-from byheart.models.lookup import Remote, locate
+from byheart.models import NotDownloadedError
 from byheart.models.names import split_hub
 from byheart.packs import PackStore, embedding_ready
 from byheart.pages import PageFormat, choose_kernels
+from byheart.runtime.base import BaseRunner
 from byheart.settings import Settings
 from byheart.store import Store
 
-Loaded = Sequence[tuple[AnyRunner, int]]
-Found = TypeVar("Found")
+Loaded = Sequence[tuple[BaseRunner, int]]
 
 
 def report(settings: Settings, loaded: Loaded = ()) -> dict[str, Any]:
-    """`problems` are broken and make `ok` false; `warnings` work, but not as well as they could."""
+    """Check the installation, the store and each role.
+
+    `problems` are broken and make `ok` false; `warnings` work, but not as well as they could.
+    """
     problems: list[str] = []
     warnings: list[str] = []
     found: dict[str, Any] = {"kernels": None, "gpu": None, "store": None, "model": None, "roles": [], "router": None}
@@ -37,6 +39,9 @@ def report(settings: Settings, loaded: Loaded = ()) -> dict[str, Any]:
         found["kernels"] = choose_kernels(settings.kernels)
         PageFormat.parse(settings.pages)
     with _noting(problems):
+        import_llama()
+        from byheart.engines.llamacpp.loading import describe_build
+
         build_versions, found["gpu"] = describe_build()
         versions |= build_versions
     if settings.gpu_layers and not found["gpu"]:
@@ -44,9 +49,9 @@ def report(settings: Settings, loaded: Loaded = ()) -> dict[str, Any]:
     with _noting(problems):
         found["store"] = _store(settings, problems)
     with _noting(problems):
-        roles = Roles(settings)
-        found["model"] = describe_role(roles, roles.choose(None, ""), loaded)
-        found["roles"] = [describe_role(roles, roles.choose(name, ""), loaded) for name in roles.names()]
+        roles, resolver = Roles(settings), Resolver(settings)
+        found["model"] = describe_role(resolver, roles.choose(None, ""), loaded)
+        found["roles"] = [describe_role(resolver, roles.choose(name, ""), loaded) for name in roles.names()]
         problems += found["model"]["errors"]
         problems += [f"Role {role['name']}: {error}" for role in found["roles"] for error in role["errors"]]
         found["router"] = _router(settings, warnings)
@@ -65,36 +70,33 @@ def report(settings: Settings, loaded: Loaded = ()) -> dict[str, Any]:
     }
 
 
-def describe_role(roles: Roles, choice: Choice, loaded: Loaded = ()) -> dict[str, Any]:
-    """A role's files and its state: "loaded", "ready", "not downloaded" or "broken"."""
-    role, settings = choice.role, roles.settings(choice)
-    name = models.parse_name(settings.model)
+def describe_role(resolver: Resolver, choice: Choice, loaded: Loaded = ()) -> dict[str, Any]:
+    """Return a role's files and its state: "loaded", "ready", "not downloaded" or "broken"."""
+    role, settings = choice.role, resolver.settings(choice.role)
+    name = parse_name(settings.model)
     errors: list[str] = []
     files: dict[str, Any] = {"model_file": None, "adapter_file": None, "reuse": None, "matmul_share": None}
     here = False
-    with _noting(errors):
-        if name.engine == "ollama":
-            files["reuse"], here = _describe_ollama(name.name, settings), True
-        elif name.engine != "llamacpp":
-            here = bool(_downloaded(lambda: weigh(settings, download=False)))
-            if name.engine == "transformers" and not (find_spec("torch") and find_spec("transformers")):
-                raise ModelError("The transformers engine is not installed. Run `pip install 'byheart[transformers]'`.")
-        elif here := _model_is_here(name.name, settings):
-            path = roles.model_path(choice)
-            files |= {"model_file": str(path), "reuse": describe_reuse(path, settings)}
-            files["matmul_share"] = describe_matmul_share(path, settings)
+    with _noting(errors), suppress(NotDownloadedError):
+        files |= find_backend(settings).check()
+        here = True
     if role and role.adapter:
-        with _noting(errors):
+        with _noting(errors), suppress(NotDownloadedError):
             require_local(settings, "An adapter")
-            files["adapter_file"] = _adapter_file(roles, choice, role.adapter, model_is_here=here)
-        here = here and bool(files["adapter_file"])
+            if not os.path.exists(os.path.expanduser(role.adapter)) and not split_hub(role.adapter):
+                raise ModelError(f"There is no adapter {role.adapter!r}. Correct the path, or give a hub id.")
+            if here and (adapter := resolver.adapter(resolver.resolve(choice))):  # it is checked against its model
+                files["adapter_file"] = str(adapter.path)
+        here = bool(files["adapter_file"])
     if role and role.memory:
         with _noting(errors):
-            (roles.adapter if here else roles.with_memory)(choice)
+            setup = resolver.resolve(choice)
+            if here:
+                resolver.adapter(setup)
     for pack in role.packs if role else ():
         with _noting(errors):
-            open_packs([PackStore(settings.home)], [pack])
-    running = any(models.parse_name(runner.settings.model) == name for runner, _ in loaded)
+            open_packs([resolver.pack_store], [pack])
+    running = any(parse_name(runner.settings.model) == name for runner, _ in loaded)
     return {
         "name": role and role.name,
         "state": "broken" if errors else "not downloaded" if not here else "loaded" if running else "ready",
@@ -105,39 +107,6 @@ def describe_role(roles: Roles, choice: Choice, loaded: Loaded = ()) -> dict[str
         **files,
         "errors": errors,
     }
-
-
-def _model_is_here(name: str, settings: Settings) -> bool:
-    place = locate(name, settings.home)
-    return place.is_current() if isinstance(place, Conversion) else not isinstance(place, Remote)
-
-
-def _describe_ollama(name: str, settings: Settings) -> str:
-    """This asks the server, which loads nothing."""
-    from byheart.ollama.model import OllamaModel
-
-    model = OllamaModel(name, settings)
-    return f"none, since Ollama {model.version} at {model.client.address} offers no cache"
-
-
-def _downloaded(find: Callable[[], Found]) -> Found | None:
-    try:
-        return find()
-    except ModelError as error:
-        if "not downloaded" not in str(error):
-            raise
-        return None
-
-
-def _adapter_file(roles: Roles, choice: Choice, name: str, *, model_is_here: bool) -> str | None:
-    """None for an adapter that is still to be downloaded, or cannot be checked before its model is."""
-    on_disk = os.path.exists(os.path.expanduser(name))
-    if not on_disk and not split_hub(name):
-        raise ModelError(f"There is no adapter {name!r}. Correct the path, or give a hub id.")
-    if not model_is_here:
-        return None
-    adapter = roles.adapter(choice) if on_disk else _downloaded(lambda: roles.adapter(choice))
-    return str(adapter.path) if adapter else None
 
 
 def _store(settings: Settings, problems: list[str]) -> dict[str, Any]:

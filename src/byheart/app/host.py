@@ -1,23 +1,26 @@
-"""The models, packs, memories and roles of one home, as the library and the commands use them."""
+"""One home with its store and its loaded models, as the library, the command and the server use it."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from byheart.app.packs.change import PackChange
-from byheart.app.packs.manager import Estimate, Pack, Report, make_pack, open_packs, warm_packs
-from byheart.app.pool import AnyRunner, Pool
-from byheart.app.roles import AUTO, Choice, Roles
-from byheart.errors import InputError
+from byheart.app.packs.manager import Estimate, Pack, Report, make_pack, warm_packs
+from byheart.app.pool import Pool
+from byheart.app.resolver import Resolver, Setup
+from byheart.app.roles import Roles
+from byheart.engines.registry import find_backend
+from byheart.errors import ByheartError, InputError
 from byheart.memories import Memory
-from byheart.packs import Document, PackFile, PackStore, Skipped, Update, read_paths
+from byheart.packs import Document, PackFile, Skipped, Update, read_paths
 from byheart.packs.updates.revision import UNNAMED
-from byheart.protocol import Message, Request, Sampling
+from byheart.protocol import SAMPLING_OPTIONS, Message, Request, Sampling
+from byheart.runtime.base import BaseRunner
 from byheart.runtime.trace import since, tracing_failure
-from byheart.settings import Settings
+from byheart.settings import ALL, Settings
 from byheart.store import Store
 from byheart.work import Job
 
@@ -27,18 +30,22 @@ Texts = str | Sequence[str] | Mapping[str, str]  # a mapping names each text, fo
 
 
 class Host:
-    """Safe to call from any thread. Each model is loaded on first use, and shared by the roles on it."""
+    """Answers questions and reads packs, from any thread. Each model loads on first use, and its roles share it."""
 
     def __init__(
-        self, settings: Settings, progress: Callable[[str], None] | None = None, *, model: str | None = None
+        self,
+        settings: Settings,
+        progress: Callable[[str], None] | None = None,
+        *,
+        model: str | None = None,
+        **pool: Any,
     ) -> None:
-        """`model` is the one that the caller named, if any. Unlike a default, it comes before a memory's own."""
+        """Open a home. `model` is one that the caller named, if any, and `pool` has options of `Pool`."""
         self.settings, self.progress, self.model = settings, progress, model
-        self.roles = Roles(settings, progress)
-        self.memories = self.roles.memories
-        self.pack_store = PackStore(settings.home)
+        self.roles, self.resolver = Roles(settings), Resolver(settings, progress)
+        self.memories, self.pack_store = self.resolver.memories, self.resolver.pack_store
         self.store = Store(settings.home, settings.quota)
-        self.pool = Pool(self.store, progress=progress)
+        self.pool = Pool(self.store, progress=progress, **pool)
 
     def close(self) -> None:
         self.pool.close()
@@ -50,56 +57,57 @@ class Host:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def runner(self, choice: Choice | None = None) -> AbstractContextManager[AnyRunner]:
-        return self.pool.lease(self.roles.settings(choice) if choice else self.settings)
+    def runner(self, setup: Setup | None = None) -> AbstractContextManager[BaseRunner]:
+        """Lease the setup's model, or the default one."""
+        return self.pool.lease(setup.settings if setup else self.settings)
 
     def submit(self, prompt: str | Sequence[Message], options: Mapping[str, Any], chat: str | None = None) -> Job:
-        """Start answering. The request is checked before any model is loaded."""
-        started, asked = time.perf_counter(), options.get("role") or self.settings.role
-        given = [name for name, value in options.items() if value is not None]
-        known: dict[str, Any] = {"role_asked": asked}
+        """Start answering, with the options of `Model.ask`. The request is checked before any model is loaded."""
+        given = {name: value for name, value in options.items() if value is not None}
+        role, memory = given.pop("role", None) or self.settings.role, given.pop("memory", None)
+        packs = [_name(pack) for pack in _listed(given.pop("packs", ()))]
+        started = time.perf_counter()
+        known: dict[str, Any] = {"role_asked": role}  # for the trace of a failure
         with ExitStack() as lease:
-            with tracing_failure(self.settings, known, "store" not in given or bool(options["store"])):
-                request = replace(self.request(prompt, options), chat=chat, steps_ms={"opening": since(started)})
-                choice = self.roles.choose(asked, request.question, download=True)
+            with tracing_failure(self.settings, known, given.get("store", True)):
+                request = make_request(prompt, chat=chat, **given)
+                choice = self.roles.choose(role, request.question, download=True)
                 known |= choice.trace
-                memory = options.get("memory")
-                choice = self.roles.with_memory(choice, _name(memory) if memory else None, self.model)
-                known |= {**choice.trace, "model": self.roles.settings(choice).model or None}
-                request = self.roles.apply(choice, request, given, download=True)
-                runner = lease.enter_context(self.runner(choice))
+                setup = self.resolver.resolve(choice, memory=memory and _name(memory), model=self.model, packs=packs)
+                known |= {**setup.trace, "model": setup.settings.model or None}
+                request = replace(request, steps_ms={"opening": round(since(started) - choice.routing_ms, 2)})
+                request = self.resolver.complete(request, setup, given, download=True)
+                runner = lease.enter_context(self.runner(setup))
             return runner.submit(request)  # which keeps the trace from here on
 
-    def request(self, prompt: str | Sequence[Message], options: Mapping[str, Any]) -> Request:
-        """The request before its role has added to it."""
-        given: dict[str, Any] = {k: v for k, v in options.items() if v is not None and k not in ("role", "memory")}
-        if not (prompt.strip() if isinstance(prompt, str) else prompt):
-            raise InputError("The question is empty. Give some text.")
-        messages: list[Message] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-        if system := given.pop("system", None):
-            messages.insert(0, {"role": "system", "content": system})
-        began = time.time()
-        packs, candidates = open_packs([self.pack_store], [_name(pack) for pack in _listed(given.pop("packs", ()))])
-        documents, skipped = open_documents(given.pop("files", ()), given.pop("texts", ()))
-        sampling = {option.name: given.pop(option.name) for option in fields(Sampling) if option.name in given}
-        return Request(
-            messages,
-            packs=[*packs, *([PackFile.temporary(documents)] if documents else [])],
-            candidates=candidates,
-            sampling=Sampling(**sampling),
-            stop=_listed(given.pop("stop", ())),
-            notes=[f"Skipped {item.file}: {item.reason}" for item in skipped],
-            began=began,
-            **{"max_tokens": DEFAULT_MAX_TOKENS, **given},
-        )
+    def preload(self, names: Sequence[str]) -> dict[str, str | None]:
+        """Download and load the named roles, or "all". Returns each one's error, which does not stop the rest."""
+        errors: dict[str, str | None] = {}
+        for asked in names:
+            for name in self.roles.names() if asked.casefold() == ALL else [asked]:
+                try:
+                    self._preload(name)
+                    errors[name] = None
+                except ByheartError as error:
+                    errors[name] = str(error)
+        return errors
+
+    def _preload(self, role: str) -> None:
+        """Answer with one token, which loads the adapter and leaves the packs and the system prompt in the store."""
+        setup = self.resolver.resolve(self.roles.choose(role, "", download=True), packs=[])
+        find_backend(setup.settings, download=True, progress=self.progress).size()  # a server's pool downloads nothing
+        request = Request([{"role": "user", "content": "Hello"}], max_tokens=1, trace={"preload": True})
+        request = self.resolver.complete(request, setup, ["max_tokens"], download=True)
+        with self.runner(setup) as runner:
+            list(runner.submit(request))
 
     def read(self, name: str, update: Update, role: str | None, report: Report | None, *, whole: bool = False) -> Pack:
         """Make or update a pack, with the role's model and adapter."""
-        choice, check = self.reading_role(role), self.pool.require_open
+        setup, check = self.resolver.resolve(self.roles.for_reading(role)), self.pool.require_open
         check()
         change = PackChange.of(self.store, self.pack_store, name, update, report=self.until_closed(report), check=check)
-        adapter = self.roles.adapter(choice, download=True)
-        with self.runner(choice) as runner:
+        adapter = self.resolver.adapter(setup, download=True)
+        with self.runner(setup) as runner:
             return make_pack(runner, change, adapter, whole=whole)
 
     def warm(
@@ -112,17 +120,17 @@ class Host:
         whole: bool = False,
     ) -> Iterator[Pack]:
         """Read what the store lacks of each pack, with the role's model and adapter."""
-        choice, began = self.reading_role(role), time.time()
+        setup, began = self.resolver.resolve(self.roles.for_reading(role)), time.time()
         files = [self.pack_store.open(_name(pack)) for pack in packs]
-        adapter, check = self.roles.adapter(choice, download=True), self.pool.require_open
+        adapter, check = self.resolver.adapter(setup, download=True), self.pool.require_open
         report = self.until_closed(report)
-        with self.runner(choice) as runner:
+        with self.runner(setup) as runner:
             yield from warm_packs(
                 runner, files, adapter=adapter, announce=announce, report=report, check=check, began=began, whole=whole
             )
 
     def until_closed(self, report: Report | None) -> Report:
-        """`report`, which also ends the work that calls it once the host is closed."""
+        """Wrap `report`, so that it also ends the work that calls it once the host is closed."""
 
         def checked(stage: str, done: int, total: int) -> None:
             if report:
@@ -131,12 +139,36 @@ class Host:
 
         return checked
 
-    def reading_role(self, asked: str | None) -> Choice:
-        """Reading has no question to route, so "auto" is the default role."""
-        asked = asked or self.settings.role
-        if asked and asked.casefold() == AUTO:
-            asked = self.roles.default.name if self.roles.default else None
-        return self.roles.with_memory(self.roles.choose(asked, ""))
+
+def make_request(
+    prompt: str | Sequence[Message],
+    *,
+    system: str = "",
+    files: Paths = (),
+    texts: Texts = (),
+    stop: str | Sequence[str] = (),
+    max_tokens: int = DEFAULT_MAX_TOKENS,
+    **options: Any,
+) -> Request:
+    """Make a request, with its files opened. The other `options` are fields of `Sampling` or of `Request`."""
+    if not (prompt.strip() if isinstance(prompt, str) else prompt):
+        raise InputError("The question is empty. Give some text.")
+    messages: list[Message] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    if system:
+        messages.insert(0, {"role": "system", "content": system})
+    began = time.time()
+    documents, skipped = open_documents(files, texts)
+    sampling = {name: options.pop(name) for name in SAMPLING_OPTIONS if name in options}
+    return Request(
+        messages,
+        packs=[PackFile.temporary(documents)] if documents else [],
+        sampling=Sampling(**sampling),
+        max_tokens=max_tokens,
+        stop=_listed(stop),
+        notes=[f"Skipped {item.file}: {item.reason}" for item in skipped],
+        began=began,
+        **options,
+    )
 
 
 def _listed(value: Any) -> list[Any]:

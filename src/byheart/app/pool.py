@@ -5,49 +5,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from byheart import models
-from byheart.errors import BusyError, InputError, ModelError
-from byheart.models.folders import resolve_folder
-from byheart.models.header import shards
-from byheart.models.safetensors import weight_files
-from byheart.ollama.runner import OllamaRunner
+from byheart.engines.registry import find_backend, parse_name, require_local
+from byheart.errors import BusyError, ModelError
+from byheart.runtime.base import BaseRunner, RemoteBackend
 from byheart.runtime.runner import Runner
 from byheart.settings import Settings
 from byheart.store import Store
 
-# Requests whose settings agree on these share a loaded model.
-_LOADING = (
-    "pages",
-    "store",
-    "threads",
-    "batch",
-    "context",
-    "gpu_layers",
-    "kernels",
-    "snapshots",
-    "hook",
-    "ollama_host",
-    "device",
-    "dtype",
-    "remote_code",
-    "drafts",
-    "passages",
-    "together",
-)
+# Requests share a loaded model if their settings agree on all but these.
+_NOT_LOADING = {"home", "model", "quota", "adapters", "traces", "trace_text", "role", "default_role", "roles"}
 _WAIT_SECONDS = 30
 _CLOSING_SECONDS = 3
 
-AnyRunner = Runner | OllamaRunner
 
-
-def require_local(settings: Settings, what: str) -> None:
-    """Refuse `what`, which starts a sentence, for a model that Ollama runs."""
-    if models.parse_name(settings.model).engine == "ollama":
-        raise InputError(f"{what} needs a model that byheart runs itself. Name the model without `ollama:`.")
-
-
-def local(runner: AnyRunner, what: str) -> Runner:
-    """The runner, for work that needs its tokens, logits or pages."""
+def local(runner: BaseRunner, what: str) -> Runner:
+    """Return the runner if it is a `Runner`, for work that needs its tokens, logits or pages."""
     require_local(runner.settings, what)
     assert isinstance(runner, Runner)
     return runner
@@ -56,7 +28,7 @@ def local(runner: AnyRunner, what: str) -> Runner:
 @dataclass
 class _Entry:
     bytes: int
-    runner: AnyRunner | None = None
+    runner: BaseRunner | None = None
     leases: int = 0
     loading: threading.Lock = field(default_factory=threading.Lock)
 
@@ -70,24 +42,8 @@ class _Entry:
             runner.close()
 
 
-def weigh(settings: Settings, *, download: bool, progress: Callable[[str], None] | None = None) -> int:
-    """About the bytes that a model's weights take here. Those that Ollama runs are its own affair."""
-    name = models.parse_name(settings.model)
-    if name.engine == "ollama":
-        return 0
-    if name.engine == "ternary":
-        from byheart.engines.ternary import describe
-
-        return int(describe(name.name)["bytes"])
-    if name.engine == "transformers":
-        folder = resolve_folder(name.name, download=download, progress=progress, code=settings.remote_code)
-        return sum((folder / file).stat().st_size for file in weight_files(folder))
-    path = models.resolve(name.name, settings.home, download=download, progress=progress)
-    return sum(shard.stat().st_size for shard in shards(path))
-
-
 class Pool:
-    """Past `budget` bytes of weights, the idle model that was used longest ago is unloaded. One model always loads."""
+    """Loads models on demand. Past `budget` bytes of weights, it unloads the idle one that was used longest ago."""
 
     def __init__(
         self,
@@ -104,12 +60,12 @@ class Pool:
         self._changed = threading.Condition()
         self._closed = False
 
-    def loaded(self) -> list[tuple[AnyRunner, int]]:
+    def loaded(self) -> list[tuple[BaseRunner, int]]:
         """Each loaded model, with the size of its weights. It takes no lock, so it never waits for an unloading."""
         return [(runner, entry.bytes) for entry in self._entries.copy().values() if (runner := entry.runner)]
 
     @contextmanager
-    def lease(self, settings: Settings) -> Iterator[AnyRunner]:
+    def lease(self, settings: Settings) -> Iterator[BaseRunner]:
         """The model, which stays loaded for the block and for the jobs that are submitted in it."""
         entry = self._reserve(settings)
         try:
@@ -151,10 +107,10 @@ class Pool:
             for entry in entries:
                 entry.close_if_unused()
 
-    def _open(self, settings: Settings) -> AnyRunner:
-        limit = self._queue_limit
-        if models.parse_name(settings.model).engine == "ollama":
-            return OllamaRunner(settings, self._store, queue_limit=limit)
+    def _open(self, settings: Settings) -> BaseRunner:
+        backend, limit = find_backend(settings), self._queue_limit
+        if isinstance(backend, RemoteBackend):
+            return backend.open_runner(self._store, limit)
         return Runner(settings, self._store, download=self._download, queue_limit=limit, progress=self._progress)
 
     def _reserve(self, settings: Settings) -> _Entry:
@@ -163,7 +119,7 @@ class Pool:
         if known:
             size = known.bytes
         elif self._budget is not None:
-            size = weigh(settings, download=self._download, progress=self._progress)
+            size = find_backend(settings, download=self._download, progress=self._progress).size()
         with self._changed:
             for _ in range(_WAIT_SECONDS * 10):  # jobs end without telling us
                 self.require_open()
@@ -175,6 +131,7 @@ class Pool:
         raise BusyError("The memory budget is taken by models in use, so this one cannot load. Try again shortly.")
 
     def _evict_for(self, size: int) -> bool:
+        """Unload idle models until `size` more bytes fit. A model that is alone always fits."""
         while self._budget is not None and self._entries:
             if size + sum(entry.bytes for entry in self._entries.values()) <= self._budget:
                 break
@@ -190,4 +147,4 @@ class Pool:
 
 
 def _key(settings: Settings) -> tuple[object, ...]:
-    return (models.parse_name(settings.model), *(getattr(settings, setting) for setting in _LOADING))
+    return (parse_name(settings.model), *(value for name, value in settings if name not in _NOT_LOADING))

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -30,6 +31,8 @@ SHORT_PACK = 1024
 QUESTION_BUDGET = 256  # what a pack that is attached whole must leave for a question and its answer
 MOST_CHARACTERS_A_TOKEN = 12  # a text longer than this many windows is not tokenized to see if it fits
 PINNED_DATE = datetime(2025, 1, 1)
+_PIECE = re.compile(r"[A-Za-z]{1,6}|\s{2,8}|[^ ]")
+_SAMPLE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -194,6 +197,11 @@ def whole_pack_budget(window: int, prefix: int, asked: bool) -> int:
     """The most tokens of a pack that is attached whole, behind a `prefix` of so many."""
     budget = window - prefix - min(QUESTION_BUDGET, window // 4)
     return budget if asked else min(budget, SHORT_PACK)
+
+
+def estimate_tokens(text: str) -> int:
+    """Estimate a text's tokens, for a model whose tokenizer is elsewhere. It errs on the high side."""
+    return len(_PIECE.findall(text[:_SAMPLE])) * max(len(text), _SAMPLE) // _SAMPLE
 
 
 def _all_text(request: Request) -> str:

@@ -47,7 +47,7 @@ def chat(
     from byheart.app.open_chat import OpenChat
     from byheart.app.packs.manager import open_packs
     from byheart.app.roles import AUTO
-    from byheart.models import parse_name
+    from byheart.engines.registry import parse_name
     from byheart.packs.parsing.folders import read_by_path
 
     opened = OpenChat(_chats(), resume)
@@ -61,23 +61,21 @@ def chat(
         opened.attach(documents)
         tell_skipped(skipped)
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
-    asked = {"whole": whole, "system": talk.system, "packs": talk.packs, **sampling}
     if role and role != talk.role:
         talk.role, talk.model = role, ""  # the new role may be on another model
     if memory and memory != talk.memory:
         talk.memory, talk.model = memory, ""  # and so may the new memory
-    talk.model, asked["memory"] = model or talk.model, talk.memory
+    talk.model = model or talk.model
     with open_host(talk.model or None, no_store, together, **settings) as host:
+        talk.role = talk.role or host.settings.role
         open_packs([host.pack_store], talk.packs)  # a wrong name is better refused before the first question
-        talk.role = asked["role"] = talk.role or host.settings.role
         keep = remembering(host, talk.memory, talk.role) if remember else None
         if (talk.role or "").casefold() != AUTO:  # routed questions may each go to another model
-            choice = host.roles.with_memory(host.roles.choose(talk.role, ""), talk.memory, host.model)
-            host.roles.adapter(choice, download=True)  # as is a memory or adapter that does not fit
-            with host.runner(choice) as runner:
-                chosen = parse_name(runner.settings.model)
-            talk.model = chosen.name if chosen.engine == "llamacpp" else f"{chosen.engine}:{chosen.name}"
-        said, saved = _converse(host, opened, asked, as_json)
+            setup = host.resolver.resolve(host.roles.choose(talk.role, ""), memory=talk.memory, model=host.model)
+            host.resolver.adapter(setup, download=True)  # as is a memory or adapter that does not fit
+            with host.runner(setup):
+                talk.model = str(parse_name(setup.settings.model))
+        said, saved = _converse(host, opened, {"whole": whole, **sampling}, as_json)
         # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
         if keep and said:
             keep(said)
@@ -124,8 +122,9 @@ def _take_turn(host: "Host", talk: "Chat", line: str, asked: dict[str, Any], as_
     import json
 
     question = {"role": "user", "content": line}
+    saved = {"role": talk.role, "memory": talk.memory, "system": talk.system, "packs": talk.packs, "texts": talk.files}
     try:
-        job = host.submit([*talk.messages, question], {**asked, "texts": talk.files}, talk.name)
+        job = host.submit([*talk.messages, question], {**asked, **saved}, talk.name)
         answer = follow(job, streaming=not as_json)
     except InputError as error:
         if not sys.stdin.isatty():

@@ -1,12 +1,15 @@
 """byheart models"""
 
 import dataclasses
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from byheart.cli import options
 from byheart.cli.output import print_fields, print_json, print_table, say, size, tell, tell_loading
+
+if TYPE_CHECKING:
+    from byheart.engines.backend import Backend
 
 app = typer.Typer(help="Presets, and the models on this machine.")
 
@@ -27,10 +30,7 @@ def list_models(as_json: options.Json = False) -> None:
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
     """Describe a model that is on this machine."""
-    from byheart.app.model_files import describe
-    from byheart.settings import load_settings
-
-    (print_json if as_json else print_fields)({"name": name, **describe(name, load_settings().home)})
+    (print_json if as_json else print_fields)({"name": name, **_backend(name).describe()})
 
 
 @app.command()
@@ -38,22 +38,22 @@ def pull(
     name: Annotated[str, typer.Argument(help="[default: the default model]")] = "", as_json: options.Json = False
 ) -> None:
     """Download and convert a model now, instead of on first use. Prints its path."""
-    from byheart import models
-    from byheart.app.model_files import fetch
-    from byheart.settings import load_settings
-
-    settings = load_settings(model=name or None)
-    name, path = models.parse_name(settings.model).name, fetch(settings.model, settings.home, tell_loading)
+    backend = _backend(name or None, download=True)
+    name, path = backend.name, backend.locate()
     return print_json({"name": name, "path": path}) if as_json else say(str(path))
 
 
 @app.command()
 def remove(name: str, as_json: options.Json = False) -> None:
     """Remove a model that byheart converted."""
-    from byheart.app import model_files
-    from byheart.settings import load_settings
-
-    model_files.remove(name, load_settings().home)
+    _backend(name).remove()
     tell(f"Removed the model {name!r}.")
     if as_json:
         print_json({"removed": [name]})
+
+
+def _backend(name: str | None, *, download: bool = False) -> "Backend":
+    from byheart.engines.registry import find_backend
+    from byheart.settings import load_settings
+
+    return find_backend(load_settings(model=name), download=download, progress=tell_loading)

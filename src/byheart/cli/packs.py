@@ -151,7 +151,7 @@ def warm(
 
     done = []
     with open_host(model, pages=pages, threads=threads, gpu_layers=gpu_layers) as host, Meter() as meter:
-        reader = host.reading_role(role).role
+        reader = host.roles.for_reading(role).role
         own = reader.packs if reader and AUTO not in reader.packs else ()
         if not (packs := names or own or host.pack_store.names()):
             raise InputError("There are no packs to read. Make one with `byheart read NAME PATH`.")

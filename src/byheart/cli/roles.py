@@ -37,7 +37,7 @@ def show(name: str, as_json: options.Json = False) -> None:
 
     with open_host() as host:
         role = host.roles.get(name)
-        fields = role.model_dump() | describe_role(host.roles, host.roles.choose(name, ""))
+        fields = role.model_dump() | describe_role(host.resolver, host.roles.choose(name, ""))
     if as_json:
         return print_json(fields)
     return print_fields({key: value for key, value in fields.items() if value not in (None, "", (), [])})

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from byheart.chat.chunks import Chunk
 from byheart.chat.prompt import Part, Prompt
 from byheart.engines.base import Adapter, Logits, Step
-from byheart.kvcache.session import CacheSession, extend_key
+from byheart.kvcache.hashing import extend_key
+from byheart.kvcache.session import CacheSession
 from byheart.protocol import Progress
 from byheart.store import BlockHash, Tags
 from byheart.work import Emit, PrefillTurn, Work

@@ -8,8 +8,9 @@ import math
 
 from byheart.engines.base import PagedEngine
 from byheart.kvcache.blocks import MemoryTier
+from byheart.kvcache.hashing import extend_key
 from byheart.kvcache.plan import Plan
-from byheart.kvcache.session import CacheSession, extend_key
+from byheart.kvcache.session import CacheSession
 from byheart.pages import Context, KVBlock
 from byheart.store import BlockHash, Segment, Tags
 from byheart.store.segments import Blob

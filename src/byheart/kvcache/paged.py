@@ -1,6 +1,5 @@
 """Reuse by pages: a context is put together from stored blocks, and only the gaps are read."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,8 +11,9 @@ from byheart.errors import ModelError
 from byheart.kvcache.base import CacheSalt, KVCache, stands_alone
 from byheart.kvcache.blocks import BlockManager, MemoryTier
 from byheart.kvcache.checkpoints import Checkpoints, state_hash
+from byheart.kvcache.hashing import as_imported, extend_key, hash_blocks, hash_chunk
 from byheart.kvcache.plan import Plan
-from byheart.kvcache.session import CacheSession, as_imported, extend_key, hash_blocks
+from byheart.kvcache.session import CacheSession
 from byheart.pages import Context, KVBlock, PageFormat
 from byheart.store import BlockHash, Tags
 from byheart.store.segments import Blob
@@ -29,32 +29,32 @@ class _ChunkCopy(NamedTuple):
 
 
 class PagedKVCache(KVCache):
+    """Keeps a sequence as KV blocks, so that any stored prefix, and any stored chunk, is attached as it is."""
+
     def __init__(
-        self, engine: PagedEngine, pages: PageFormat, salt: CacheSalt, session: CacheSession, total: int, emit: Emit
+        self,
+        engine: PagedEngine,
+        pages: PageFormat,
+        salt: CacheSalt,
+        session: CacheSession,
+        total: int,
+        emit: Emit,
+        earlier_tier: MemoryTier | None = None,
     ) -> None:
+        """Start an empty sequence. `earlier_tier` is the `memory_tier` of an earlier request that stored nothing."""
         super().__init__(salt, session, total, emit)
         self.memory_tier: MemoryTier = {}  # what was read here, which may not have been stored
-        self.earlier_tier: MemoryTier = {}  # what an earlier request left
         self.drafts = not engine.recurrent
         self._engine, self._pages = engine, pages
+        tiers = (self.memory_tier, {} if earlier_tier is None else earlier_tier)
+        self._blocks = BlockManager(engine.shape, pages.size, session, *tiers)
+        self._checkpoints = Checkpoints(engine, session, *tiers) if engine.recurrent else None
         self._context = engine.new_context(pages)
         self._tail: tuple[bytes, list[int], Tags] | None = None  # the prompt's short last page, and its key
         self._prompt_tokens = 0
         self._closed = False  # whether the answer's short last page is to be stored too
         self._goes_on = False  # whether a next turn is expected
         self._border: Blob | None = None  # the recurrent state at the answer's latest page border
-
-    @functools.cached_property
-    def _blocks(self) -> BlockManager:
-        return BlockManager(self._engine.shape, self._pages.size, self.session, self.memory_tier, self.earlier_tier)
-
-    @functools.cached_property
-    def _checkpoints(self) -> Checkpoints | None:
-        return (
-            Checkpoints(self._engine, self.session, self.memory_tier, self.earlier_tier)
-            if self._engine.recurrent
-            else None
-        )
 
     def prefill(self, prompt: Prompt) -> Work[Logits]:
         context, key, plan = self._context, self.salt.seed(), Plan()
@@ -136,10 +136,10 @@ class PagedKVCache(KVCache):
         What we read stays in our own namespace, where nobody else can tell from it what we asked about.
         """
         assert part.chunk
-        chunk, hashes = part.chunk, self._hash_blocks(self._hash_blocks(self.salt.seed(), prefix)[-1].key, part.tokens)
+        chunk, hashes = part.chunk, hash_chunk(self.salt.seed(), prefix, part.tokens, self._pages.size)
         copies = [_ChunkCopy(hashes, self.salt.tags(chunk, alone=True), state_hash(hashes[-1].key))]
         if chunk.owner:
-            owners = self._hash_blocks(self._hash_blocks(self.salt.seed(chunk.namespace), prefix)[-1].key, part.tokens)
+            owners = hash_chunk(self.salt.seed(chunk.namespace), prefix, part.tokens, self._pages.size)
             state = state_hash(owners[-1].key)
             if not self.salt.owns(chunk):
                 copies.append(_ChunkCopy(owners, Tags(frozenset({chunk.tag})), state))

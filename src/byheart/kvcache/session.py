@@ -1,6 +1,5 @@
 """One request's dealings with the store. A fault of the store is a miss and a note, never a failed answer."""
 
-import hashlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -8,32 +7,10 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Literal
 
-import numpy as np
-
 from byheart.engines.base import Adapter
 from byheart.errors import StoreError
 from byheart.kvcache.writer import StoreWriter
-from byheart.pages import PAGE_TOKENS
 from byheart.store import BlockHash, DamagedError, Match, Origin, Segment, Store, Tags
-
-
-def extend_key(key: bytes, *more: bytes | str) -> bytes:
-    fields = [field.encode() if isinstance(field, str) else field for field in (key, *more)]
-    return hashlib.sha256(b"".join(len(field).to_bytes(4, "little") + field for field in fields)).digest()
-
-
-def hash_blocks(key: bytes, tokens: Sequence[int], size: int = PAGE_TOKENS) -> list[BlockHash]:
-    """The blocks of `tokens` read after what `key` stands for. The last may be short."""
-    hashes, numbers = [], np.array(tokens, "<i4")
-    for start in range(0, len(tokens), size):
-        key = extend_key(key, numbers[start : start + size].tobytes())
-        hashes.append(BlockHash(key, list(tokens[start : start + size])))
-    return hashes
-
-
-def as_imported(hashes: Sequence[BlockHash], owner: str) -> list[BlockHash]:
-    """The blocks under which an archive's pages are kept: only the pack that it made looks for these."""
-    return [BlockHash(extend_key(block_hash.key, "imported", owner), block_hash.tokens) for block_hash in hashes]
 
 
 class CacheSession:

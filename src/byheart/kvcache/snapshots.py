@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from byheart.chat.prompt import Part, Prompt
 from byheart.engines.base import Logits, SnapshotEngine, Step
 from byheart.kvcache.base import CacheSalt, KVCache, stands_alone
-from byheart.kvcache.session import CacheSession, hash_blocks
+from byheart.kvcache.hashing import hash_blocks
+from byheart.kvcache.session import CacheSession
 from byheart.pages import PAGE_TOKENS
 from byheart.store import BlockHash, Match, Segment, Tags
 from byheart.store.segments import Blob

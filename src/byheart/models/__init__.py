@@ -4,18 +4,16 @@ from byheart.models.adapter_lookup import resolve_adapter
 from byheart.models.digests import digest
 from byheart.models.listing import ModelEntry, describe, list_models, remove_model
 from byheart.models.lookup import NotDownloadedError, resolve
-from byheart.models.names import DEFAULT_MODEL, PRESETS, ModelName, parse_name
+from byheart.models.names import DEFAULT_MODEL, PRESETS
 
 __all__ = [
     "DEFAULT_MODEL",
     "PRESETS",
     "ModelEntry",
-    "ModelName",
     "NotDownloadedError",
     "describe",
     "digest",
     "list_models",
-    "parse_name",
     "remove_model",
     "resolve",
     "resolve_adapter",

@@ -1,10 +1,8 @@
 """What a model's name can look like."""
 
 import re
-from dataclasses import dataclass
 
 from byheart.errors import ModelError
-from byheart.models.ternary import folder_of, is_ternary
 
 DEFAULT_MODEL = "granite-350m"
 PRESETS = {
@@ -16,7 +14,6 @@ PRESETS = {
     "qwen2-0.5b": "Qwen/Qwen2-0.5B-Instruct-GGUF/qwen2-0_5b-instruct-q4_0.gguf",
     "qwen2-1.5b": "Qwen/Qwen2-1.5B-Instruct-GGUF/qwen2-1_5b-instruct-q4_0.gguf",
 }
-ENGINES = ("llamacpp", "transformers", "ollama", "ternary")
 PLAIN_WEIGHTS = ("q8_0", "f16", "bf16", "f32")  # which an import writes itself, with every matrix alike
 WEIGHTS = (
     *PLAIN_WEIGHTS,
@@ -25,28 +22,6 @@ WEIGHTS = (
     *("q3_k_l", "q3_k_m", "q3_k_s", "q2_k"),
 )
 DEFAULT_WEIGHTS = WEIGHTS[0]
-
-
-@dataclass(frozen=True)
-class ModelName:
-    engine: str
-    name: str
-
-
-def parse_name(text: str | None) -> ModelName:
-    """Split `[engine:]name`. Any other colon, as in `C:\\x.gguf` or `llama3.2:1b`, belongs to the name.
-
-    The path of a ternary checkpoint needs no engine, and becomes that of its folder.
-    """
-    text = (text or "").strip()
-    engine, colon, name = text.partition(":")
-    if not colon or engine.lower() not in ENGINES:
-        engine, name = "", text
-    engine, name = engine.lower(), name.strip() or DEFAULT_MODEL
-    may_be_folder = name.isprintable() and name.lower() not in PRESETS and not name.lower().endswith(".gguf")
-    if may_be_folder and (engine == "ternary" or (not engine and is_ternary(folder_of(name)))):
-        return ModelName("ternary", str(folder_of(name)))
-    return ModelName(engine or ENGINES[0], name)
 
 
 def split_weights(name: str) -> tuple[str, str]:

@@ -18,11 +18,11 @@ DEFAULT_PORT = 11434
 POLL_SECONDS = 0.05
 _SHORT = httpx2.Timeout(30, connect=5)
 _LONG = httpx2.Timeout(None, connect=5)  # nothing is sent while a model loads and reads, which may take many minutes
-# How its runners have worded it.
+# Ollama has no code for a prompt that is too long, only its runners' words.
 _TOO_LONG = ("exceeds the context length", "longer than the context length", "exceeds the available context")
 
 
-class TooLong(ByheartError):
+class ContextTooSmallError(ByheartError):
     """Ollama found a prompt longer than the request's `num_ctx`."""
 
 
@@ -115,7 +115,7 @@ class Client:
             return found
         cause = " ".join(str(found["error"]).split()).rstrip(".")[:300]
         if status != 200 and any(words in cause for words in _TOO_LONG):
-            raise TooLong(cause)
+            raise ContextTooSmallError(cause)
         if status == 404:
             raise ModelError(f"Ollama has no model {self._model!r}. Run `ollama pull {self._model}`, or `ollama list`.")
         if status == 400 or "schema" in cause:

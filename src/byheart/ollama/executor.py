@@ -2,20 +2,17 @@
 
 import threading
 
-from byheart.errors import ModelError
-from byheart.work import Cancelled, Job, require_queue_space
+from byheart.work import Cancelled, Executor, Job
 
 AT_ONCE = 16  # how many jobs count as running, besides the queue's limit. The other process has the real queue.
 
 
-class ThreadExecutor:
-    """A `Scheduler` to its callers. A job's work yields whenever it can be cancelled, and is sent nothing."""
+class ThreadExecutor(Executor):
+    """Runs each job on a thread. A job's work yields whenever it can be cancelled, and is sent nothing."""
 
     def __init__(self, queue_limit: int | None = None) -> None:
-        self._limit = queue_limit
+        super().__init__(None if queue_limit is None else AT_ONCE + queue_limit)
         self._threads: dict[Job, threading.Thread] = {}
-        self._lock = threading.Lock()
-        self._closed = False
 
     @property
     def load(self) -> tuple[int, int]:
@@ -23,15 +20,11 @@ class ThreadExecutor:
 
     def submit(self, job: Job) -> None:
         with self._lock:
-            if self._closed:
-                raise ModelError("The model has been closed. Load it again.")
-            if self._limit is not None:
-                require_queue_space(job, self._threads, AT_ONCE + self._limit)
+            self._require_space(job, self._threads)
             self._threads[job] = thread = threading.Thread(target=self._serve, args=[job], name="byheart", daemon=True)
             thread.start()
 
     def close(self) -> None:
-        """Cancel every job, and wait until each has ended."""
         with self._lock:
             self._closed, threads = True, list(self._threads.values())
         for thread in threads:

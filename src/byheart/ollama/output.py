@@ -8,12 +8,12 @@ from byheart.protocol import Event, FinishReason, Logprob, Progress, Reasoning, 
 
 
 class OllamaOutput:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, prompt_tokens: int) -> None:
         self._parallel = request.parallel_tools
         self.text = self.reasoning = ""
         self.tool_calls: list[ToolCall] = []
         self.logprobs: list[Logprob] = []
-        self.usage = Usage(0, 0, 0)  # estimated until the last line
+        self.usage = Usage(prompt_tokens, 0, 0)  # estimated until the last line
         self.last: Mapping[str, Any] = {}  # that line
 
     @property

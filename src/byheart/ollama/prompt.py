@@ -2,32 +2,22 @@
 
 import functools
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from byheart.chat.chat_format import hint
 from byheart.chat.history import History, histories
-from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, whole_pack_budget
+from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, estimate_tokens, whole_pack_budget
 from byheart.chat.retrieval import Check, RetrievalPlan, Retriever
 from byheart.chat.template import plain
 from byheart.errors import InputError, WindowError
+from byheart.ollama.model import OllamaModel
 from byheart.packs import PackFile
 from byheart.protocol import SAMPLING_OPTIONS, Message, Request
 from byheart.settings import Settings
 
-if TYPE_CHECKING:
-    from byheart.ollama.model import OllamaModel
-
 TURN_TOKENS = 8  # about what a template adds to each message
-_PIECE = re.compile(r"[A-Za-z]{1,6}|\s{2,8}|[^ ]")
-_SAMPLE = 1_000_000
-
-
-def estimate(text: str) -> int:
-    """About how many tokens a text has, since Ollama has no route that counts them. It errs on the high side."""
-    return len(_PIECE.findall(text[:_SAMPLE])) * max(len(text), _SAMPLE) // _SAMPLE
 
 
 class TooLongError(WindowError):
@@ -50,15 +40,16 @@ class OllamaPrompt:
 class OllamaPrompter:
     """Safe to call from any thread."""
 
-    def __init__(self, model: "OllamaModel", settings: Settings) -> None:
+    def __init__(self, model: OllamaModel, settings: Settings) -> None:
         self._model, self._settings = model, settings
 
     def takes_whole(self, pack: PackFile, asked: bool = False) -> bool:
-        budget = whole_pack_budget(self._model.window, estimate(LEAD), asked)
-        return pack.characters <= budget * MOST_CHARACTERS_A_TOKEN and estimate(pack.text()) <= budget
+        budget = whole_pack_budget(self._model.window, estimate_tokens(LEAD), asked)
+        return pack.characters <= budget * MOST_CHARACTERS_A_TOKEN and estimate_tokens(pack.text()) <= budget
 
     def prompts(self, request: Request, check: Check) -> Iterator[OllamaPrompt]:
         """Ever shorter ones, for as long as Ollama refuses them. Then the error for a prompt that cannot fit."""
+        self._require_supported(request)
         window, is_short = self._model.window, functools.cache(self.takes_whole)
         for history in histories(request, window, window * MOST_CHARACTERS_A_TOKEN):
             retriever = Retriever(history.request, is_short, self._settings.passages, check)
@@ -74,8 +65,7 @@ class OllamaPrompter:
             yield prompt
         raise TooLongError(max(prompt.tokens, window + 1), window)
 
-    def check(self, request: Request) -> list[str]:
-        """Refuse what Ollama cannot do. Returns notes on what it will do otherwise than asked."""
+    def _require_supported(self, request: Request) -> None:
         name, able = self._model.name, self._model.capabilities
         for asked, what in (
             (request.adapter, "an adapter or a memory"),
@@ -88,22 +78,22 @@ class OllamaPrompter:
                 raise InputError(f"Ollama cannot take {what}. Leave that out, or name the model without `ollama:`.")
         if not (request.packs or any(message["content"] for message in request.messages)):
             raise InputError("The prompt is empty. Give a question or some text to continue.")
-        unheeded = request.reasoning and "thinking" not in able
-        return [f"Ollama has no reasoning for {name!r}, so none was asked for."] if unheeded else []
 
     def _build(self, history: History, retriever: Retriever, plan: RetrievalPlan) -> OllamaPrompt:
         request = history.request
         messages = [_message(message) for message in request.messages]
-        if notes := "".join(chunk.text for chunk in plan.chunks):
+        if attached := "".join(chunk.text for chunk in plan.chunks):
             # Ollama drops the model's own system text when it is sent any.
             own = "" if request.raw else self._model.system
             system = messages.pop(0)["content"] if messages[0]["role"] == "system" else own
-            messages.insert(0, {"role": "system", "content": (LEAD + notes + system).rstrip("\n")})
+            messages.insert(0, {"role": "system", "content": (LEAD + attached + system).rstrip("\n")})
         if request.schema is not None and not request.raw and messages[-1]["role"] != "assistant":
             messages[-1]["content"] += f"\n\n{hint(request)}"
         tools = [{"type": "function", "function": vars(tool)} for tool in request.callable_tools]
         calls = [call for message in messages for call in message.get("tool_calls", ())]
-        tokens = estimate(plain(messages)) + estimate(json.dumps(tools + calls)) + TURN_TOKENS * len(messages)
+        tokens = (
+            estimate_tokens(plain(messages)) + estimate_tokens(json.dumps(tools + calls)) + TURN_TOKENS * len(messages)
+        )
         said = self._model.guard({"prompt": plain(messages)} if request.raw else {"messages": messages, "tools": tools})
         body = {"model": self._model.name, **said, "truncate": False, "shift": False, "options": self._options(request)}
         extras = {
@@ -114,7 +104,10 @@ class OllamaPrompter:
             "top_logprobs": request.logprobs,
         }
         route = "/api/generate" if request.raw else "/api/chat"
-        return OllamaPrompt(route, body | _given(extras), tokens, plan, retriever, [*history.notes, *retriever.notes])
+        notes = [*history.notes, *retriever.notes]
+        if request.reasoning and "thinking" not in self._model.capabilities:
+            notes.insert(0, f"Ollama has no reasoning for {self._model.name!r}, so none was asked for.")
+        return OllamaPrompt(route, body | _given(extras), tokens, plan, retriever, notes)
 
     def _options(self, request: Request) -> dict[str, Any]:
         """Every option of sampling is sent, so that a request means the same on every engine."""
@@ -135,7 +128,7 @@ class OllamaPrompter:
 
 
 def _planned_tokens(plan: RetrievalPlan) -> int:
-    return sum(estimate(chunk.text) for chunk in plan.chunks)
+    return sum(estimate_tokens(chunk.text) for chunk in plan.chunks)
 
 
 def _message(message: Message) -> dict[str, Any]:

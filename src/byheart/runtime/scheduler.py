@@ -5,29 +5,28 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 from byheart.engines.base import Adapter, Engine, PagedEngine, Step
-from byheart.errors import ModelError
 from byheart.pages import PAGE_TOKENS
 from byheart.runtime.fairness import Fairness
-from byheart.work import Cancelled, Job, Leave, PrefillTurn, require_queue_space
+from byheart.work import Cancelled, Executor, Job, Leave, PrefillTurn
 
 TURNS_AT_ONCE = 16  # a turn that finds its pages stored reads nothing, but checking thousands would stall the streams
 IDLE_SECONDS = 0.005  # while every job waits for the store, new and cancelled ones are looked for this often
 
 
-class Scheduler:
+class Scheduler(Executor):
+    """Continuous batching. Each round admits jobs, gives one a turn to prefill, and runs all their steps together."""
+
     def __init__(self, engine: Engine, queue_limit: int | None = None) -> None:
-        self._engine, self._limit = engine, queue_limit
+        super().__init__(None if queue_limit is None else engine.sequences + queue_limit)
+        self._engine = engine
         self._waiting: list[Job] = []  # those that were paused come first
         self._active: list[Job] = []
         self._leaving: set[Job] = set()
-        self._lock = threading.Condition()
-        self._closed = False
         self._fairness = Fairness()
         self._thread: threading.Thread | None = None  # it lives only while there are jobs
 
     @property
     def load(self) -> tuple[int, int]:
-        """How many jobs are running, and how many are waiting."""
         with self._lock:
             return len(self._active) + len(self._leaving), len(self._waiting)
 
@@ -36,17 +35,9 @@ class Scheduler:
         """Whether one job has the model to itself."""
         return len(self._active) == 1
 
-    def require_open(self) -> None:
-        if self._closed:
-            raise ModelError("The model has been closed. Load it again.")
-
     def submit(self, job: Job) -> None:
         with self._lock:
-            self.require_open()
-            if self._limit is not None:
-                require_queue_space(
-                    job, [*self._waiting, *self._active, *self._leaving], self._engine.sequences + self._limit
-                )
+            self._require_space(job, [*self._waiting, *self._active, *self._leaving])
             self._waiting.append(job)
             if not self._thread:
                 self._thread = threading.Thread(target=self._serve, name="byheart", daemon=True)
@@ -93,9 +84,8 @@ class Scheduler:
             job = self._fairness.next_to_admit(self._waiting, self._active)
             if len(self._active) >= self._engine.sequences:
                 # Pages stay with their job while it is paused. A snapshot engine's one state would be overwritten.
-                if not isinstance(self._engine, PagedEngine) or not (
-                    paused := self._fairness.to_pause(job, self._active)
-                ):
+                paused = self._fairness.to_pause(job, self._active) if isinstance(self._engine, PagedEngine) else None
+                if not paused:
                     break
                 self._active.remove(paused)
                 self._waiting.insert(0, paused)

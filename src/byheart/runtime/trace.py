@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict
+from itertools import accumulate
 from typing import Any
 
 from byheart.chat.chunks import chat_tag, pack_tag
@@ -23,31 +24,68 @@ TEXT_KEPT = 4000  # characters of a question and of its answer, in a trace that 
 ERROR_KEPT = 500
 
 
-def describe_answer(
-    request: Request,
-    model: str,
-    way: Mapping[str, Any],
-    packs: Mapping[PackFile, bool],
-    marks: Mapping[str, float],
-    sourced: bool,
-) -> dict[str, Any]:
-    """`way` has the fields that depend on the engine, and `marks` the time at which each step ended."""
-    ends = list(marks.values())
-    unmatched = ["Nothing in the attached text matches the question."] * bool(packs and not sourced)
-    return {
-        "role": None,
-        **request.trace,
-        "model": model,
-        "adapter": describe_adapter(request.adapter),
-        **way,
-        "settings": {**asdict(request.sampling), "max_tokens": request.max_tokens, **way["settings"]},
-        "packs": [{"name": pack.name, "attached": "whole" if whole else "passages"} for pack, whole in packs.items()],
-        "notes": [*request.notes, *way["notes"], *outdated_notes(packs), *unmatched],
-        "steps_ms": {step: round(end - start, 2) for step, start, end in zip(marks, [0, *ends], ends, strict=False)},
-    }
+class Trace:
+    """Times the steps of one request, and keeps a record of how it was answered or why it failed."""
+
+    def __init__(self, settings: Settings, model: str, request: Request) -> None:
+        self._settings, self._request = settings, request
+        self._known = {"role": None, **request.trace, "model": model, "adapter": _describe_adapter(request.adapter)}
+        self._started = time.perf_counter() - sum(request.steps_ms.values()) / 1000
+        # When each step ended, in milliseconds. The caller's own steps come first.
+        self.marks = dict(zip(request.steps_ms, accumulate(request.steps_ms.values()), strict=True))
+
+    def mark(self, step: str) -> None:
+        """Note that a step has ended, unless that is known already."""
+        self.marks.setdefault(step, since(self._started))
+
+    def recording_failure(self) -> AbstractContextManager[None]:
+        return tracing_failure(self._settings, self._known, self._request.store, self._request.namespace)
+
+    def describe(self, details: Mapping[str, Any], packs: Mapping[PackFile, bool], sourced: bool) -> dict[str, Any]:
+        """Return an answer's `trace`. `details` are the runner's fields, among them its `settings` and `notes`."""
+        request, ends = self._request, list(self.marks.values())
+        settings = {**asdict(request.sampling), "max_tokens": request.max_tokens, **details["settings"]}
+        notes = [*request.notes, *details["notes"], *outdated_notes(packs)]
+        if packs and not sourced:
+            notes.append("Nothing in the attached text matches the question.")
+        steps = zip(self.marks, [0, *ends], ends, strict=False)
+        return {
+            **self._known,
+            **details,
+            "settings": settings | {"store": self._settings.store and request.store},
+            "packs": [{"name": pack.name, "attached": "whole" if packs[pack] else "passages"} for pack in packs],
+            "notes": notes,
+            "steps_ms": {step: round(end - start, 2) for step, start, end in steps},
+        }
+
+    def save(self, answer: Answer, packs: Iterable[PackFile]) -> None:
+        """Keep the answer's trace. Any text in it is tied to its packs, memory and chat, and is removed with them."""
+        settings, request = self._settings, self._request
+        if not (request.store and settings.store and settings.traces):
+            return
+        trace = {**answer.trace, "usage": asdict(answer.usage), "timings": asdict(answer.timings)}
+        trace["finish_reason"] = answer.finish_reason
+        if not settings.trace_text:
+            _keep(settings, request.namespace, trace)
+            return
+        text = {"question": request.messages[-1]["content"][:TEXT_KEPT], "answer": answer.text[:TEXT_KEPT]}
+        owners = {pack_tag(pack.name, pack.namespace): pack.digest for pack in packs if pack.name}  # with versions
+        if request.adapter and request.adapter.owner:
+            owners[request.adapter.owner] = request.adapter.digest
+        if request.chat:
+            owners[chat_tag(request.chat)] = ""
+        quoted = Tags(sources=frozenset(owner + digest for owner, digest in owners.items()))
+        traces = Traces(settings.home)
+        # Under the lock, a removal either is seen here, or comes when the trace is there to be removed.
+        with suppress(StoreError, OSError), traces.locked(), closing(Store(settings.home, settings.quota)) as store:
+            if store.released_since(quoted, request.began):
+                traces.record(request.namespace, trace, settings.traces)
+            else:
+                traces.record(request.namespace, trace | text, settings.traces, owners)
 
 
 def describe_reuse(engine: Engine, pages: PageFormat, prompt: Prompt, cache: KVCache) -> dict[str, Any]:
+    """Return the fields that say how much of a prompt came from the KV cache, and why no more did."""
     paged = {"pages": str(pages), "kernels": engine.kernels} if isinstance(engine, PagedEngine) else {}
     return {
         "reuse": "pages" if paged else "snapshots",
@@ -62,32 +100,11 @@ def describe_reuse(engine: Engine, pages: PageFormat, prompt: Prompt, cache: KVC
     }
 
 
-def describe_adapter(adapter: Adapter | None) -> dict[str, Any] | None:
-    """A memory is named by the request's own trace."""
+def _describe_adapter(adapter: Adapter | None) -> dict[str, Any] | None:
+    """Name an adapter. A memory is left out, since it is named by the request's own trace."""
     if not adapter or adapter.owner:
         return None
     return {"name": adapter.name or adapter.path.name, "scale": adapter.scale}
-
-
-def save_trace(settings: Settings, request: Request, packs: Iterable[PackFile], answer: Answer) -> None:
-    trace = {**answer.trace, "usage": asdict(answer.usage), "timings": asdict(answer.timings)}
-    trace["finish_reason"] = answer.finish_reason
-    if not (request.store and settings.store and settings.traces):
-        return
-    if not settings.trace_text:
-        _keep(settings, request.namespace, trace)
-        return
-    text = {"question": request.messages[-1]["content"][:TEXT_KEPT], "answer": answer.text[:TEXT_KEPT]}
-    owners = {pack_tag(pack.name, pack.namespace): pack.digest for pack in packs if pack.name}  # with their versions
-    owners |= {request.adapter.owner: request.adapter.digest} if request.adapter and request.adapter.owner else {}
-    owners |= {chat_tag(request.chat): ""} if request.chat else {}
-    quoted, traces = Tags(sources=frozenset(owner + digest for owner, digest in owners.items())), Traces(settings.home)
-    # Under the lock, a removal either is seen here, or comes when the trace is there to be removed.
-    with suppress(StoreError, OSError), traces.locked(), closing(Store(settings.home, settings.quota)) as store:
-        if store.released_since(quoted, request.began):
-            traces.record(request.namespace, trace, settings.traces)
-        else:
-            traces.record(request.namespace, trace | text, settings.traces, owners)
 
 
 @contextmanager
@@ -108,7 +125,7 @@ def tracing_failure(settings: Settings, known: Mapping[str, Any], store: bool, n
 
 
 def since(started: float) -> float:
-    """In milliseconds."""
+    """Return the milliseconds since a reading of `time.perf_counter`."""
     return round((time.perf_counter() - started) * 1000, 2)
 
 

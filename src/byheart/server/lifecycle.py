@@ -11,7 +11,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 import uvicorn
 from anyio import to_thread
 
-from byheart.app.pool import weigh
+from byheart.engines.registry import find_backend
 from byheart.errors import ByheartError, InputError, ModelError
 from byheart.packs import embed, embedding_ready
 from byheart.protocol import Request, Sampling
@@ -24,7 +24,9 @@ _KEEP_ALIVE_SECONDS = 120  # longer than clients keep a connection, so that none
 
 
 class _Server(uvicorn.Server):
-    service: Service
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self.service = service
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await to_thread.run_sync(lambda: None)  # the first use of a worker imports its machinery
@@ -61,7 +63,7 @@ def prepare(service: Service, roles: Sequence[str], tell: Callable[[str], None])
     from huggingface_hub import constants
 
     settings = service.settings
-    weigh(settings, download=True, progress=tell)  # which fetches the model
+    find_backend(settings, download=True, progress=tell).size()  # which fetches the model
     # One token pages the weights in and compiles the template, which the first request would otherwise wait for.
     hello = Request([{"role": "user", "content": "Hello"}], sampling=Sampling(1.0), max_tokens=1, store=False)
     with service.lease(settings) as runner, suppress(ByheartError):
@@ -75,7 +77,7 @@ def prepare(service: Service, roles: Sequence[str], tell: Callable[[str], None])
         service.roles.router.classifier()  # which trains it if the examples have changed
     except ByheartError as error:
         tell(f"Questions will be routed by keywords alone. {error}")
-    for role, problem in service.roles.preload(service.pool, roles).items():
+    for role, problem in service.preload(roles).items():
         tell(f"The role {role} did not load. {problem}" if problem else f"Loaded the role {role}.")
     # From here on no code path can start a download, whatever a request asks of it.
     constants.HF_HUB_OFFLINE = True
@@ -94,8 +96,7 @@ def run(service: Service, access: Access, listener: socket.socket, tell: Callabl
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    server = _Server(config)
-    server.service = service
+    server = _Server(config, service)
     # uvicorn raises the signal again once it has stopped, which by default would make a clean stop look like a crash.
     signal.signal(signal.SIGTERM, server.handle_exit)
     host, port = listener.getsockname()[:2]

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from byheart import models
 from byheart.app.roles import AUTO, Choice, Roles
+from byheart.engines.registry import parse_name
 from byheart.models.names import PRESETS, split_weights
 from byheart.server.errors import APIError
 from byheart.server.spelling import nearest
@@ -24,24 +25,25 @@ class UnknownModel(APIError):
 class Names:
     def __init__(self, settings: Settings, roles: Roles) -> None:
         self._settings, self._roles = settings, roles
-        self.default = public_name(models.parse_name(settings.model).name)
+        self.default = public_name(parse_name(settings.model).name)
 
     def listed(self) -> dict[str, str]:
         """Each name with its kind, the default model first."""
         roles = self._roles.names()
         return dict.fromkeys(self._models(), "model") | dict.fromkeys([*roles, AUTO] if roles else [], "role")
 
-    def choose(self, name: str, question: str = "") -> tuple[Choice, Settings]:
-        """The role that a name stands for, if any, and the model to load."""
+    def choose(self, name: str, question: str = "") -> tuple[Choice, str | None]:
+        """Return the role that a name stands for, or else no role and the model that it stands for."""
         name = name or self._settings.role or self.default
-        is_role = bool(self._roles.find(name)) or name.casefold() == AUTO
-        choice = self._roles.choose(name if is_role else None, question)
-        if is_role or name in (self.default, "default", self._settings.model) or name.startswith("claude-"):
-            return choice, self._roles.settings(choice)
+        if self._roles.find(name) or name.casefold() == AUTO:
+            return self._roles.choose(name, question), None
+        choice = self._roles.choose(None, question)
+        if name in (self.default, "default", self._settings.model) or name.startswith("claude-"):
+            return choice, self._settings.model
         # llama-server's clients give a file's name or path. It is only compared with the names that are listed.
         found, file = self._models(), PureWindowsPath(name).name.removesuffix(".gguf") if name.endswith(".gguf") else ""
         if model := found.get(name) or found.get(file):
-            return choice, self._settings.model_copy(update={"model": model})
+            return choice, model
         # Whoever names a preset means that model, and no other will do. So does whoever nearly names one of ours.
         is_preset = split_weights(name)[0] in PRESETS
         meant = None if is_preset else self._meant(file or name, found)
@@ -54,7 +56,8 @@ class Names:
         if _HOSTED.fullmatch(name):
             return None
         roles = [each for role in self._settings.roles.values() for each in (role.name, *role.aliases)]
-        known = {each.casefold(): each for each in (*model_names, *roles, *PRESETS, "default", *[AUTO] * bool(roles))}
+        names = [*model_names, *roles, *PRESETS, "default"] + ([AUTO] if roles else [])
+        known = {each.casefold(): each for each in names}
         near = nearest(name.casefold(), known, 0 if len(name) < 3 else 1 if len(name) < 10 else 2)
         return near and known[near]
 

@@ -10,19 +10,18 @@ from typing import TypeVar
 from anyio import CapacityLimiter, to_thread
 from starlette.requests import HTTPConnection
 
-from byheart import models
+from byheart.app.host import Host
 from byheart.app.packs.manager import open_packs
-from byheart.app.pool import AnyRunner, Pool
-from byheart.app.roles import Choice, Roles
+from byheart.app.roles import Choice
+from byheart.engines.registry import parse_name
 from byheart.errors import BusyError
-from byheart.packs import PackStore
 from byheart.protocol import Request
+from byheart.runtime.base import BaseRunner
 from byheart.server.bodies import Call
 from byheart.server.errors import Gone, stopping
 from byheart.server.metrics import Metrics
 from byheart.server.names import Names, UnknownModel, public_name, split_pack
 from byheart.settings import Settings
-from byheart.store import Store
 
 BUILDS_AT_ONCE = 2
 Result = TypeVar("Result")
@@ -47,16 +46,14 @@ class Workers:
             self._taken -= 1
 
 
-class Service:
+class Service(Host):
+    """The host of a server. Its models share a memory budget, and no request starts a download."""
+
     def __init__(
         self, settings: Settings, *, budget: int, queue: int, progress: Callable[[str], None] | None = None
     ) -> None:
-        self.settings, self.queue = settings, queue
-        self.roles = Roles(settings, progress)
-        self.names = Names(settings, self.roles)
-        self.store = Store(settings.home, settings.quota)
-        self.pool = Pool(self.store, budget=budget, download=False, queue_limit=queue, progress=progress)
-        self.shared = PackStore(settings.home)
+        super().__init__(settings, progress, budget=budget, download=False, queue_limit=queue)
+        self.names, self.queue = Names(settings, self.roles), queue
         self.caller = functools.cache(functools.partial(Caller, self))
         self.stopping = False
 
@@ -66,7 +63,7 @@ class Service:
         self.pool.close()
 
     @contextmanager
-    def lease(self, settings: Settings) -> Iterator[AnyRunner]:
+    def lease(self, settings: Settings) -> Iterator[BaseRunner]:
         if self.stopping:
             raise stopping()
         with self.pool.lease(settings) as runner:
@@ -78,8 +75,8 @@ class Caller:
 
     def __init__(self, service: Service, namespace: str) -> None:
         self.service, self.namespace = service, namespace
-        self.pack_store = PackStore(service.settings.home, namespace) if namespace else service.shared
-        self.pack_stores = [self.pack_store, service.shared] if namespace else [self.pack_store]
+        self.pack_stores = service.resolver.pack_stores(namespace)
+        self.pack_store = self.pack_stores[0]
         self.metrics = Metrics(service.pool, whole=not namespace)
         self.workers = Workers(32, service.queue)
         self.indexers = Workers(4, service.queue)  # uploads and embeddings must not keep answers waiting
@@ -110,26 +107,25 @@ class Caller:
         """What a name stands for, on routes that have no question."""
         name, packs = split_pack(model)
         open_packs(self.pack_stores, packs)
-        return self.service.names.choose(name)
+        choice, named = self.service.names.choose(name)
+        return choice, self.service.resolver.settings(choice.role, named)
 
     def resolve(self, call: Call) -> tuple[str, Settings, Request]:
-        """The name to answer under, the model that answers, and all that it is asked."""
-        names, request = self.service.names, call.request
-        shown, (name, named) = call.model or names.default, split_pack(call.model)
+        """Return the name to answer under, the settings of the model that answers, and all that it is asked."""
+        names, resolver, request = self.service.names, self.service.resolver, call.request
+        shown, (name, packs) = call.model or names.default, split_pack(call.model)
         try:
-            choice, settings = names.choose(name, request.question)
+            choice, model = names.choose(name, request.question)
         except UnknownModel:
             if not call.any_model:
                 raise
-            shown, (choice, settings) = "@".join([names.default, *named]), names.choose("default")
+            shown, (choice, model) = "@".join([names.default, *packs]), names.choose("default")
             note = f"No model is named {name[:100]!r}, so {names.default} answered."
             request = dataclasses.replace(request, notes=[*request.notes, note])
-        roles = self.service.roles
-        asked_for = settings.model if call.memory and names.listed().get(name) == "model" else None
-        if (choice := roles.with_memory(choice, call.memory, asked_for)).memory:
-            settings = roles.settings(choice)  # the memory's own model, unless one was named
-        if call.memory and not asked_for and not choice.role:
-            shown = "@".join([public_name(models.parse_name(settings.model).name), *named])
-        packs, candidates = open_packs(self.pack_stores, list(dict.fromkeys([*named, *call.packs])))
-        request = dataclasses.replace(request, packs=packs, candidates=candidates, namespace=self.namespace)
-        return shown, settings, roles.apply(choice, request, call.given)
+        if call.memory and name not in names.listed():  # the memory then runs on its own model
+            model = None
+        all_packs = list(dict.fromkeys([*packs, *call.packs]))
+        setup = resolver.resolve(choice, memory=call.memory, model=model, packs=all_packs, namespace=self.namespace)
+        if call.memory and not model and not choice.role:
+            shown = "@".join([public_name(parse_name(setup.settings.model).name), *packs])
+        return shown, setup.settings, resolver.complete(request, setup, call.given)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from byheart.engines import open_engine
+from byheart.engines.registry import open_engine
 from byheart.settings import load_settings
 
 

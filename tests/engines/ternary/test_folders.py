@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from byheart.engines import ternary
 from byheart.engines.base import Step
+from byheart.engines.registry import ModelName, find_backend, parse_name
 from byheart.engines.ternary.states import read_states, write_states
 from byheart.errors import InputError, ModelError
-from byheart.models import ModelName, parse_name
 from byheart.pages import EXACT
+from byheart.settings import load_settings
 from tests.engines.ternary import checkpoints, reference
 
 TOKENS = [5, 200, 17, 5, 99]
@@ -159,7 +159,7 @@ def test_weights_stay_packed(tmp_path, load, bases):
     (block,), weights = engine.network.blocks, 256 * (2 * 64 + 3 * 688)
     size = sum(matrix.bytes for matrix in (block.mixer_in, block.mixer_out, block.gate_up, block.down))
     assert 2 <= 8 * size / weights / max(bases, 1) <= 2.1
-    described = ternary.describe(tmp_path)
+    described = find_backend(load_settings(model=f"ternary:{tmp_path}")).describe()
     assert described["parameters"] == weights + 256 * (2 * 261 + 3)
     assert described["bytes"] == pytest.approx(size + 4 * 256 * 261, 0.02)
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import byheart
-from byheart.app import model_files
 from byheart.engines.base import Step
+from byheart.engines.registry import find_backend
 from byheart.errors import ModelError
 from byheart.pages import EXACT
+from byheart.settings import load_settings
 from tests.engines.ternary import checkpoints, reference
 from tests.server.serving import Server, prose
 
@@ -73,15 +74,17 @@ def test_the_server_ends_an_answer_that_has_no_limit(tmp_path, home, arch):
 
 def test_the_models_command_converts_and_removes_nothing(tmp_path, home):
     folder = checkpoints.folder(tmp_path / "model", num_hidden_layers=2, model_type="llama")
-    ours, theirs = (model_files.describe(name, home) for name in (str(folder), f"transformers:{folder}"))
+    ours, theirs = (
+        find_backend(load_settings(model=name)).describe() for name in (str(folder), f"transformers:{folder}")
+    )
     assert ours["weights"] == "ternary" and ours["has_template"]
     assert all(ours[key] == theirs[key] for key in ("path", "architecture", "parameters", "layers", "has_template"))
     for name in (str(folder), f"transformers:{folder}"):
-        assert model_files.fetch(name, home, print) == folder
+        assert find_backend(load_settings(model=name)).locate() == folder
         with pytest.raises(ModelError, match="Remove it there"):
-            model_files.remove(name, home)
+            find_backend(load_settings(model=name)).remove()
     with pytest.raises(ModelError, match="`ollama rm llama3:1b`"):
-        model_files.remove("ollama:llama3:1b", home)
+        find_backend(load_settings(model="ollama:llama3:1b")).remove()
 
 
 def test_the_training_script_makes_the_model_that_we_run(tmp_path, load, arch):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import byheart
-from byheart.app.roles import Choice, Roles
+from byheart.app.resolver import Resolver
+from byheart.app.roles import Choice
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.jobs.cluster import messages
 from byheart.jobs.cluster.driver import spread
@@ -33,7 +34,8 @@ class Far:
 
     def __init__(self, rig, role=None):
         self.rig, self.worker, self.passages = rig, Worker(), 0
-        self.adapter = Roles(rig.settings).adapter(Choice(role, None, ""))
+        resolver = Resolver(rig.settings)
+        self.adapter = resolver.adapter(resolver.resolve(Choice(role, None, "")))
         self.terms = Terms.of(rig.runner, role, self.adapter)
 
     def start(self, **changes):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from byheart.engines import open_engine
 from byheart.engines.base import Step
+from byheart.engines.registry import open_engine
 from byheart.jobs.compare import intervals
 from byheart.jobs.compare.forcing import Divergence, Reading, fidelity, split
 from byheart.jobs.compare.suites import scoring

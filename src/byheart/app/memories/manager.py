@@ -9,25 +9,24 @@ from byheart import models
 from byheart.app.host import Host
 from byheart.app.memories.adapter import weights
 from byheart.app.removal import purging
+from byheart.engines.registry import find_backend, parse_name
 from byheart.errors import InputError
-from byheart.memories import LORA, TTT, Change, Memory, memory_tag
+from byheart.memories import TTT, Change, Memory, memory_tag
 from byheart.models.header import read_model
 from byheart.models.names import PRESETS, split_weights
 from byheart.settings import Settings
 
 
 def empty_memory(host: Host, name: str, model: str, *, download: bool = True) -> Memory:
-    """One that is tied to the model's weights, and is not saved yet."""
-    parsed = models.parse_name(model)
-    if parsed.engine == "ternary":
-        require_states(model)
-        kind, model = TTT, f"ternary:{os.path.abspath(os.path.expanduser(parsed.name))}"
-    elif parsed.engine == "ollama":
-        kind = LORA  # `weights` refuses it
-    else:
-        kind, model = LORA, _from_anywhere(parsed.name)
+    """Make a memory that is tied to the model's weights. It is not saved yet."""
+    backend = find_backend(on_model(host, model))
+    if backend.memory_kind == TTT:
+        require_states(backend.settings)
+        model = str(parse_name(model))
+    elif backend.local:  # `weights` refuses any other
+        model = _from_anywhere(backend.name)
     digests = list(weights(on_model(host, model), download=download, progress=host.progress))
-    return Memory(name, kind, model, digests)
+    return Memory(name, backend.memory_kind, model, digests)
 
 
 def on_model(host: Host, model: str) -> Settings:
@@ -67,14 +66,14 @@ def reset_memory(host: Host, name: str) -> Memory:
         return commit(host, change, replace(memory, tokens=0, files=[], proof=None))
 
 
-def require_states(model: str, why: str = "Of ternary models, only those with ttt layers can learn") -> tuple[int, int]:
-    parsed = models.parse_name(model)
-    if parsed.engine == "ternary":
-        from byheart.engines.ternary import state_shape
-
-        if shape := state_shape(parsed.name):
-            return shape
-    raise InputError(f"{why}, and {parsed.name} is not one. Name one with -m.")
+def require_states(
+    settings: Settings, why: str = "Of ternary models, only those with ttt layers can learn"
+) -> tuple[int, int]:
+    """Return the shape of the model's states, or refuse a model that has none with `why`."""
+    backend = find_backend(settings)
+    if shape := backend.state_shape():
+        return shape
+    raise InputError(f"{why}, and {backend.name} is not one. Name one with -m.")
 
 
 def _from_anywhere(name: str) -> str:

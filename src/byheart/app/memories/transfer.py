@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from byheart import models
 from byheart.app.host import Host
 from byheart.app.memories.adapter import require_own_weights
 from byheart.app.memories.manager import commit, convert, empty_memory, on_model, require_states
+from byheart.engines.registry import parse_name
 from byheart.engines.ternary.states import read_states, write_states
 from byheart.errors import ByheartError, InputError, ModelError
 from byheart.memories import GGUF, STATES, TTT, Memory
@@ -43,11 +43,11 @@ def import_memory(host: Host, source: Path, name: str | None = None, *, replacin
             memory = _on_own_model(host, Memory(name, kind, label.model, label.weights, label.tokens, label.files))
         else:
             model = next(_models(host, name))
-            require_states(model, f"{source} is the memory of a ternary ttt model")
+            require_states(on_model(host, model), f"{source} is the memory of a ternary ttt model")
             memory = empty_memory(host, name, model)
         draft = change.draft()
         if kind == TTT:
-            write_states(draft / STATES, read_states(source, require_states(memory.model)))
+            write_states(draft / STATES, read_states(source, require_states(on_model(host, memory.model))))
         else:
             assert label
             unpack(source, label, draft)
@@ -65,7 +65,7 @@ def _models(host: Host, name: str, claimed: str = "") -> Iterator[str]:
     if host.model:
         yield host.model
         return
-    if claimed and not models.parse_name(claimed).name.startswith(("//", "\\\\")):  # a share on another machine
+    if claimed and not parse_name(claimed).name.startswith(("//", "\\\\")):  # a share on another machine
         yield claimed
     with suppress(ByheartError):
         if former := host.memories.find(name):

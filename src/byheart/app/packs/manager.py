@@ -10,17 +10,17 @@ from byheart.app.packs.budget import reserve_space
 from byheart.app.packs.change import AUTO as AUTO
 from byheart.app.packs.change import PackChange
 from byheart.app.packs.change import Report as Report
-from byheart.app.pool import AnyRunner, local
+from byheart.app.pool import local
 from byheart.app.removal import drop_imported, purging
 from byheart.chat.chunks import Chunk, pack_tag
-from byheart.chat.prompt import Part
+from byheart.chat.prompt import Part, estimate_tokens
 from byheart.engines.base import Adapter
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.files import locked
-from byheart.ollama.prompt import estimate
 from byheart.packs import PackFile, PackStore, Skipped
 from byheart.packs.builder import Check
 from byheart.protocol import Event, Progress
+from byheart.runtime.base import BaseRunner
 from byheart.runtime.runner import Runner
 from byheart.store import Store
 
@@ -58,7 +58,7 @@ class Estimate:
     seconds: float
 
 
-def make_pack(runner: AnyRunner, change: PackChange, adapter: Adapter | None = None, *, whole: bool = False) -> Pack:
+def make_pack(runner: BaseRunner, change: PackChange, adapter: Adapter | None = None, *, whole: bool = False) -> Pack:
     """Carry out a change. A short pack is read now, and a longer one only indexed, unless it is wanted `whole`."""
     _require_store(runner)
     if isinstance(runner, Runner):
@@ -66,10 +66,8 @@ def make_pack(runner: AnyRunner, change: PackChange, adapter: Adapter | None = N
     else:  # Ollama is sent the text with each question, so there is nothing to read
         pack = change.commit()
         size = sum(held.bytes for held in runner.store.held_by(change.owner))
-        tokens = estimate(pack.text())
-        made = Pack(
-            pack.name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.prompter.takes_whole(pack, whole)
-        )
+        tokens = estimate_tokens(pack.text())
+        made = Pack(pack.name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.takes_whole(pack, whole))
     return replace(made, **vars(change.revision.changes))
 
 
@@ -104,7 +102,7 @@ def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None
 
 
 def warm_packs(
-    runner: AnyRunner,
+    runner: BaseRunner,
     packs: Sequence[PackFile],
     *,
     adapter: Adapter | None = None,
@@ -197,7 +195,7 @@ def open_packs(pack_stores: Sequence[PackStore], names: Sequence[str]) -> tuple[
     return [find(name) for name in names if name != AUTO], [find(name) for name in sorted(everything)]
 
 
-def _require_store(runner: AnyRunner) -> None:
+def _require_store(runner: BaseRunner) -> None:
     if not runner.settings.store:
         raise StoreError("A pack cannot be read while the store is off. Turn it on, or attach the files instead.")
 

@@ -11,7 +11,7 @@ from byheart.app.packs.change import PackChange, Report
 from byheart.app.removal import drop_imported
 from byheart.chat.chunks import imported_tag, pack_tag
 from byheart.errors import InputError, StoreError
-from byheart.kvcache.session import as_imported
+from byheart.kvcache.hashing import as_imported
 from byheart.packs import (
     Archive,
     Changes,

@@ -1,90 +1,68 @@
-"""The llama.cpp engine: pages through the hook on a CPU, pages on a GPU, and snapshots for the rest."""
+"""The llama.cpp engine, for GGUF files. llama.cpp itself is not imported until a model is loaded or checked."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Iterator
 from pathlib import Path
-
-import llama_cpp
+from typing import Any
 
 from byheart import models
+from byheart.engines.backend import Backend
 from byheart.engines.base import Engine
-from byheart.engines.llamacpp.paged_cpu import PagedCpuEngine, UnservedError, ggml_version
-from byheart.engines.llamacpp.paged_gpu.engine import PagedGpuEngine
-from byheart.engines.llamacpp.self_check_result import SelfCheckResult, get_self_check, known_self_check
-from byheart.engines.llamacpp.snapshot import LlamaSnapshotEngine
-from byheart.engines.llamacpp.weights import Weights, has_gpu
-from byheart.errors import ModelError
-from byheart.models.digests import cached_digest
-from byheart.settings import Settings
-
-__all__ = ["expected_matmul_share", "expected_reuse", "has_gpu", "open_engine", "versions"]
-
-_ON_GPU = "its layers are on a GPU"
-_NO_HOOK = "the hook setting is off"
-_BY_SETTING = "the snapshots setting is on"
-_CONVERTED = "{}, and llama.cpp's own cache can be converted to and from pages"
+from byheart.libraries import import_llama
+from byheart.memories import GGUF
+from byheart.models.conversions import origin
+from byheart.models.header import read_model, shards
 
 
-def open_engine(path: Path, settings: Settings, progress: Callable[[str], None] | None) -> Engine:
-    digest = models.digest(path, settings.home)
-    checked = get_self_check(path, digest, settings, progress)
-    notes = []
-    if _takes_gpu(settings):
-        layers = -1 if settings.gpu_layers is None else settings.gpu_layers
-        try:
-            return _open(Weights(path, digest, layers), settings, checked, on_gpu=True)
-        except ModelError as error:
-            notes.append(f"The GPU could not take the model, so it runs on the CPU: {error}")
-    elif settings.gpu_layers:
-        notes.append("GPU layers were asked for, but this build of llama.cpp has no GPU, so it runs on the CPU.")
-    repack = checked.repack or not _is_paged_cpu(settings, checked, on_gpu=False)
-    engine = _open(Weights(path, digest, gpu_layers=0, repack=repack), settings, checked, on_gpu=False)
-    engine.notes += notes
-    return engine
+class LlamaCppBackend(Backend):
+    weights_format = "gguf"
+
+    def locate(self) -> Path:
+        return models.resolve(self.name, self.settings.home, download=self.download, progress=self.progress)
+
+    def load(self) -> Engine:
+        path = self.locate()
+        import_llama()
+        from byheart.engines.llamacpp.loading import open_engine
+
+        return open_engine(path, self.settings, self.progress)
+
+    def describe(self) -> dict[str, Any]:
+        path = self.locate()
+        return dict(_read_header(path, path.stat().st_mtime_ns)[0])
+
+    def size(self) -> int:
+        return sum(shard.stat().st_size for shard in shards(self.locate()))
+
+    def chat_template(self) -> str:
+        path = self.locate()
+        return _read_header(path, path.stat().st_mtime_ns)[1]
+
+    def check(self) -> dict[str, Any]:
+        path = self.locate()
+        import_llama()
+        from byheart.engines.llamacpp.loading import expected_matmul_share, expected_reuse
+
+        reuse, share = expected_reuse(path, self.settings), expected_matmul_share(path, self.settings)
+        return {"model_file": str(path), "reuse": reuse, "matmul_share": share}
+
+    def remove(self) -> None:
+        models.remove_model(self.name, self.settings.home)
+
+    def digests(self) -> Iterator[str]:
+        """Yield the file's digest, then that of the safetensors that it came from, which every import shares."""
+        path = self.locate()
+        yield from dict.fromkeys([models.digest(path, self.settings.home), origin(path, self.settings.home)])
+
+    def find_adapter(self, name: str) -> Path:
+        # Converting a PEFT folder that is here needs no network, so it is always allowed.
+        is_here = any(Path(name).expanduser().glob("adapter_*"))
+        return models.resolve_adapter(name, self.locate(), self.settings.home, download=self.download or is_here)
+
+    def find_memory(self, folder: Path) -> Path:
+        return folder / GGUF
 
 
-def expected_reuse(path: Path, settings: Settings) -> str:
-    checked = known_self_check(cached_digest(path, settings.home).get("sha256", ""), settings)
-    if settings.snapshots:
-        return f"snapshots, since {_BY_SETTING}"
-    if not checked:
-        return "not known before the hook's self-check, which runs on first use"
-    if checked.refusal:
-        return f"snapshots, since {checked.refusal}"
-    no_hook = _why_no_hook(settings, _takes_gpu(settings))
-    return f"pages, since {_CONVERTED.format(no_hook) if no_hook else 'the hook passed its self-check'}"
-
-
-def expected_matmul_share(path: Path, settings: Settings) -> float | None:
-    if not (checked := known_self_check(cached_digest(path, settings.home).get("sha256", ""), settings)):
-        return None
-    return checked.matmul_share if _is_paged_cpu(settings, checked, on_gpu=_takes_gpu(settings)) else 0.0
-
-
-def _open(weights: Weights, settings: Settings, checked: SelfCheckResult, *, on_gpu: bool) -> Engine:
-    no_hook = _why_no_hook(settings, on_gpu)
-    if refusal := _BY_SETTING if settings.snapshots else checked.refusal:
-        return LlamaSnapshotEngine(weights, settings, refusal)
-    if not no_hook:
-        engine = PagedCpuEngine(weights, settings)
-        engine.movable = checked.movable
-        return engine
-    try:
-        return PagedGpuEngine(weights, settings, checked, _CONVERTED.format(no_hook))
-    except UnservedError as error:
-        return LlamaSnapshotEngine(weights, settings, f"{no_hook}, and {error}")
-
-
-def _is_paged_cpu(settings: Settings, checked: SelfCheckResult, *, on_gpu: bool) -> bool:
-    return not (settings.snapshots or checked.refusal or _why_no_hook(settings, on_gpu))
-
-
-def _takes_gpu(settings: Settings) -> bool:
-    return settings.gpu_layers != 0 and has_gpu()
-
-
-def _why_no_hook(settings: Settings, on_gpu: bool) -> str:
-    return _ON_GPU if on_gpu else "" if settings.hook else _NO_HOOK
-
-
-def versions() -> dict[str, str]:
-    return {"llama-cpp-python": llama_cpp.__version__, "ggml": ggml_version()}
+@functools.lru_cache(256)  # Ollama's clients ask about every model again and again
+def _read_header(path: Path, _modified: int) -> tuple[dict[str, Any], str]:
+    return models.describe(path), read_model(path).fields.get("tokenizer.chat_template") or ""

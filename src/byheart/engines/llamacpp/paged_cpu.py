@@ -3,17 +3,16 @@
 import ctypes
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 
 import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
 from byheart._native import GGML_VERSION, Hook
-from byheart.engines.base import MOST_LOGITS, Adapter, Logits, PagedEngine, Step
+from byheart.engines.base import MOST_LOGITS, Logits, PagedEngine, Step
+from byheart.engines.llamacpp.base import LlamaCppEngine
 from byheart.engines.llamacpp.decoder import Decoder
 from byheart.engines.llamacpp.slots import StateSlots
-from byheart.engines.llamacpp.tokenizer import LlamaTokenizer
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import ModelError
 from byheart.pages import Context, choose_kernels
@@ -27,23 +26,22 @@ class UnservedError(ModelError):
     """The hook cannot serve a model. The message is the reason."""
 
 
-class PagedCpuEngine(PagedEngine):
+class PagedCpuEngine(LlamaCppEngine, PagedEngine):
     sequences = 16
 
-    def __init__(self, weights: Weights, settings: Settings) -> None:
+    def __init__(self, weights: Weights, settings: Settings, *, movable: bool = True) -> None:
+        """Hook into a new llama.cpp context. `movable` is false if the self-check found that pages cannot move."""
         if (version := ggml_version()) != GGML_VERSION:
             raise UnservedError(f"ggml is at {version} and the hook is for {GGML_VERSION}")
         if weights.recurrent and weights.sliding_window:
             raise UnservedError("it has both recurrent layers and sliding windows")
-        self._weights = weights
-        self.tokenizer = LlamaTokenizer(weights)
+        super().__init__(weights)
         self.window = min(settings.context or weights.window, weights.window)
         self.recurrent = weights.recurrent
         if self.recurrent:
             self.sequences = RECURRENT_SEQUENCES
         self.batch = settings.batch
         self.kernels = choose_kernels(settings.kernels)
-        self.notes = []
         self._hook = Hook(self.kernels, settings.threads)
         kind, self._hook.factors = weights.long_rope(self.window)
         self.identity = f"{weights.identity} {kind}".rstrip()
@@ -52,7 +50,8 @@ class PagedCpuEngine(PagedEngine):
             weights,
             settings,
             capacity,
-            n_ctx=capacity + self.sequences * self.recurrent,  # llama.cpp's cache holds one batch, and see StateSlots
+            # llama.cpp's cache holds one batch, and the cell that `StateSlots` keeps for each recurrent state.
+            n_ctx=capacity + self.sequences if self.recurrent else capacity,
             n_seq_max=self.sequences,
             kv_unified=True,  # so that rows keep their order
             flash_attn_type=llama.LLAMA_FLASH_ATTN_TYPE_ENABLED,
@@ -65,7 +64,7 @@ class PagedCpuEngine(PagedEngine):
         if refusal:
             self._decoder.close()
             raise UnservedError(refusal)
-        self.shape, self.movable = self._hook.shape, self._hook.movable and not self.recurrent
+        self.shape, self.movable = self._hook.shape, movable and self._hook.movable and not self.recurrent
         self.ropes, self.windows = self._hook.ropes, self._hook.windows  # of each attention layer
         self.matmul_share = round(self._hook.matmul_share, 3)
         self._slots = StateSlots(self._decoder, self.sequences) if self.recurrent else None
@@ -97,13 +96,6 @@ class PagedCpuEngine(PagedEngine):
     @property
     def attention_seconds(self) -> float:
         return self._hook.seconds
-
-    def holding(self, adapter: Adapter) -> AbstractContextManager[None]:
-        return self._decoder.adapters.holding(adapter)
-
-    def close(self) -> None:
-        self._decoder.close()
-        self._weights.close()
 
     def _run(self, steps: Sequence[Step], slots: Sequence[int]) -> list[Logits | None]:
         runs = [(step.context, len(step.tokens), step.decoding) for step in steps if step.context]

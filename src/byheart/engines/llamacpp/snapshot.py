@@ -1,15 +1,14 @@
 """llama.cpp as it is, with its own cache, whose state is saved and restored as snapshots."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 
 import llama_cpp as llama
 import numpy as np
 from numpy.typing import NDArray
 
-from byheart.engines.base import Adapter, Logits, SnapshotEngine, Step
+from byheart.engines.base import Logits, SnapshotEngine, Step
+from byheart.engines.llamacpp.base import LlamaCppEngine
 from byheart.engines.llamacpp.decoder import Decoder
-from byheart.engines.llamacpp.tokenizer import LlamaTokenizer
 from byheart.engines.llamacpp.weights import Weights
 from byheart.settings import Settings
 
@@ -17,17 +16,15 @@ from byheart.settings import Settings
 DEFAULT_WINDOW = 16384
 
 
-class LlamaSnapshotEngine(SnapshotEngine):
+class LlamaSnapshotEngine(LlamaCppEngine, SnapshotEngine):
     def __init__(self, weights: Weights, settings: Settings, reason: str) -> None:
-        self._weights = weights
-        self.tokenizer = LlamaTokenizer(weights)
+        super().__init__(weights)
         self.window = cache_window(weights, settings)
         # The cache's size picks LongRoPE's factors, and the device decides the layout of its values.
         self.identity = f"{weights.identity} snapshots {self.window} {'gpu' if weights.on_gpu else 'cpu'}"
         self.batch = min(settings.batch, self.window)
         self.reason = reason
         self.trimmable = not weights.partial_memory
-        self.notes = []
         self._decoder = Decoder(weights, settings, self.batch, n_ctx=self.window, swa_full=False)
 
     def run(self, steps: Sequence[Step]) -> list[Logits | None]:
@@ -49,13 +46,6 @@ class LlamaSnapshotEngine(SnapshotEngine):
             llama.llama_memory_clear(self._decoder.memory, not self.trimmable)
         elif self.trimmable:
             llama.llama_memory_seq_rm(self._decoder.memory, 0, tokens, -1)
-
-    def holding(self, adapter: Adapter) -> AbstractContextManager[None]:
-        return self._decoder.adapters.holding(adapter)
-
-    def close(self) -> None:
-        self._decoder.close()
-        self._weights.close()
 
 
 def cache_window(weights: Weights, settings: Settings) -> int:

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +55,16 @@ class Weights:
         overrides: Mapping[str, int] | None = None,
         *,
         repack: bool = True,
+        origin: str = "",
+        notes: Sequence[str] = (),
     ) -> None:
-        """`overrides` stand in for numbers in the file, by their GGUF keys. `repack` is for ggml's own kernels."""
+        """Load a GGUF file. `overrides` stand in for its numbers, by their keys. `repack` is for ggml's own kernels.
+
+        `origin` and `notes` become those of the `Engine` that runs the weights.
+        """
         _start()
         _errors.clear()
-        self._path = path
+        self._path, self.origin, self.notes = path, origin, list(notes)
         self.on_gpu = gpu_layers != 0
         self.identity = f"llamacpp {llama.__version__} {digest}"  # the file holds the RoPE settings too
         params = llama.llama_model_default_params()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from byheart import models
 from byheart.engines.base import PagedEngine
+from byheart.engines.registry import find_backend
 from byheart.errors import InputError, ModelError
 from byheart.files import private_folder, replacing
 from byheart.jobs.calibration.errors import page_costs
@@ -53,7 +53,7 @@ def calibrate(
     settings: Settings, text: str, tokens: int, progress: Progress, loading: Callable[[str], None]
 ) -> Calibration:
     """Train on the start of `text` and try on its end. With no text, the model writes one."""
-    if models.parse_name(settings.model).engine == "ollama":
+    if not find_backend(settings).local:
         raise ModelError("Ollama keeps no pages, so there is nothing to calibrate. Name the model's GGUF file instead.")
     on_cpu = {"gpu_layers": 0, "device": "cpu", "hook": True, "snapshots": False}  # where the kernel shows its queries
     settings = settings.model_copy(update={**on_cpu, "pages": "exact", "store": False})

@@ -7,7 +7,8 @@ from contextlib import closing
 
 from byheart.app.host import Host
 from byheart.app.packs.manager import Estimate, Pack, Report, warm_packs
-from byheart.app.pool import local, require_local
+from byheart.app.pool import local
+from byheart.engines.registry import require_local
 from byheart.jobs.cluster.connection import connected
 from byheart.jobs.cluster.driver import spread
 from byheart.jobs.cluster.messages import Terms
@@ -23,16 +24,16 @@ def warm(
     announce: Callable[[Estimate], None] | None = None,
 ) -> Iterator[Pack]:
     """Like `Host.warm`, with the passages read by the cluster at `address`."""
-    choice, tell = host.reading_role(role), host.progress or (lambda _: None)
-    settings = host.roles.settings(choice)
+    setup, tell = host.resolver.resolve(host.roles.for_reading(role)), host.progress or (lambda _: None)
+    settings = setup.settings
     require_local(settings, "Reading ahead")
     began = time.time()
     packs = [host.pack_store.open(name) for name in names]
-    with connected(address), host.runner(choice) as leased:
-        runner, adapter = local(leased, "Reading ahead"), host.roles.adapter(choice, download=True)
+    with connected(address), host.runner(setup) as leased:
+        runner, adapter = local(leased, "Reading ahead"), host.resolver.adapter(setup, download=True)
         for pack in filter(runner.prompter.takes_whole, packs):
             tell(f"The pack {pack.name!r} is short, so it is one text, which this machine reads.")
-        terms = Terms.of(runner, choice.role, adapter)
+        terms = Terms.of(runner, setup.choice.role, adapter)
         with closing(WorkerPool(terms.encode(), settings.threads, tell)) as workers:
             read = functools.partial(spread, runner, adapter, terms, workers.read, began=began)
             yield from warm_packs(

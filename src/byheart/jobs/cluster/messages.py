@@ -11,7 +11,7 @@ import numpy as np
 from byheart import __version__, models
 from byheart.engines.base import Adapter, Engine
 from byheart.errors import ModelError
-from byheart.kvcache.session import extend_key, hash_blocks
+from byheart.kvcache.hashing import extend_key, hash_blocks
 from byheart.pages import LAYOUT_VERSION, KVBlock, PageFormat, Shape
 from byheart.pages.selector import Selector
 from byheart.runtime.runner import Runner

@@ -1,8 +1,9 @@
 """What runs on each machine: it turns tokens into blocks, in memory. It has no store and no packs."""
 
-from byheart.app.roles import Choice, Roles
-from byheart.engines import open_engine
+from byheart.app.resolver import Resolver
+from byheart.app.roles import Choice
 from byheart.engines.base import PagedEngine, Step
+from byheart.engines.registry import open_engine
 from byheart.errors import ByheartError, ModelError
 from byheart.jobs.cluster.messages import Terms, decode_tokens, encode_blocks, facts, require_same
 from byheart.pages import Context, KVBlock
@@ -33,7 +34,8 @@ class Worker:
     def _start(self, terms: Terms, threads: int) -> None:
         settings = load_settings(threads=threads).model_copy(update=terms.settings)
         role = Role(**terms.role, model=settings.model or None) if terms.role else None
-        self._adapter = Roles(settings).adapter(Choice(role, None, ""), download=True)
+        resolver = Resolver(settings)
+        self._adapter = resolver.adapter(resolver.resolve(Choice(role, None, "")), download=True)
         self._terms, self._pages = terms, terms.pages
         engine = open_engine(settings)
         if not isinstance(engine, PagedEngine):

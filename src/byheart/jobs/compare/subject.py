@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from byheart.app.pool import AnyRunner
-from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_BUDGET
+from byheart.chat.prompt import LEAD, MOST_CHARACTERS_A_TOKEN, QUESTION_BUDGET, estimate_tokens
 from byheart.engines.base import Engine, PagedEngine, SnapshotEngine
 from byheart.errors import InputError
 from byheart.jobs.compare.results import Row, SuiteName
-from byheart.ollama.prompt import estimate
 from byheart.protocol import Answer, Event, Progress, Request
+from byheart.runtime.base import BaseRunner
 from byheart.runtime.runner import Runner
 
 REFERENCE = "exact"
@@ -28,7 +27,7 @@ class Watcher:
 @dataclass
 class Subject:
     name: str
-    runner: AnyRunner
+    runner: BaseRunner
     watcher: Watcher
     pages: list[str] = field(default_factory=lambda: [OWN_CACHE])  # the reference comes first
     lengths: Sequence[int] = ()
@@ -44,7 +43,7 @@ class Subject:
 
     @property
     def window(self) -> int:
-        return self.runner.engine.window
+        return self.runner.window
 
     def use(self, pages: str) -> None:
         if self.paged and isinstance(self.runner, Runner):
@@ -56,7 +55,7 @@ class Subject:
     def count(self, text: str) -> int:
         """Its tokens. Far past the window, they are estimated from its start."""
         if not self.engine:
-            return estimate(text)
+            return estimate_tokens(text)
         start = text[: self.window * MOST_CHARACTERS_A_TOKEN]
         return len(self.engine.tokenizer.encode(start)) * len(text) // max(len(start), 1)
 

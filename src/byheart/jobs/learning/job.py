@@ -15,11 +15,11 @@ from byheart.app.packs.manager import Report
 from byheart.app.pool import local
 from byheart.app.roles import AUTO
 from byheart.engines.base import Adapter
+from byheart.engines.registry import find_backend
 from byheart.errors import InputError
 from byheart.jobs.learning.source import check_learnable
 from byheart.memories import GGUF, STATES, TTT, Memory
 from byheart.memories.memory import LEARNED, checksum
-from byheart.models import parse_name
 from byheart.models.digests import short_hash
 from byheart.packs import Document, Skipped
 from byheart.runtime.runner import Runner
@@ -68,7 +68,7 @@ def prepare_remembering(host: Host, asked: str | None, role_name: str | None) ->
     with host.memories.changing(name, host.progress) as change:
         memory = host.memories.find(name)
         model = (role and role.model) or host.model or (memory and memory.model) or host.settings.model
-        require_states(model, why)
+        require_states(on_model(host, model), why)
         if not memory:
             change.draft()
             commit(host, change, empty_memory(host, name, model))
@@ -79,7 +79,8 @@ def _current_memory(host: Host, name: str) -> Memory:
     """The memory as it is, or an empty one, on the model that is to learn."""
     former = host.memories.open(name) if host.memories.find(name) else None
     model = host.model or (former.model if former else host.settings.model)
-    if parse_name(model).engine in ("llamacpp", "transformers"):
+    backend = find_backend(on_model(host, model))
+    if backend.local and backend.memory_kind != TTT:
         check_learnable()
     if former:
         require_own_weights(former, on_model(host, model), download=True, progress=host.progress)

@@ -51,7 +51,7 @@ def one_pass(
     report: Report | None,
 ) -> PassResult:
     """Write to `target` the states after the text from its token `first` on. `work` keeps a checkpoint."""
-    engine, shape = runner.engine, require_states(runner.settings.model)
+    engine, shape = runner.engine, require_states(runner.settings)
     assert isinstance(engine, TttEngine)
     tokens = engine.tokenizer.encode("\n\n".join(document.text for document in documents))
     states = before = read_states(former, shape) if former else None

@@ -4,7 +4,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from byheart import models
+from byheart.engines.registry import find_backend
 from byheart.errors import ModelError
 from byheart.models.conversions import Conversion
 from byheart.models.folders import resolve_folder
@@ -24,15 +24,14 @@ def check_learnable() -> None:
 
 def find_source(settings: Settings) -> Path:
     """The model's folder of safetensors if that is on this machine, or else its GGUF file."""
-    model = models.parse_name(settings.model)
-    if model.engine == "llamacpp":
-        source = models.resolve(model.name, settings.home)
+    backend = find_backend(settings, download=True)
+    source = backend.locate()
+    if backend.weights_format == "gguf":
         kind = read_model(source).architecture
         with suppress(ModelError):
-            if isinstance(place := locate(model.name or models.DEFAULT_MODEL, settings.home), Conversion):
+            if isinstance(place := locate(backend.name, settings.home), Conversion):
                 source = resolve_folder(place.source, download=False)
     else:
-        source = resolve_folder(model.name)
         config = read_json(source / "config.json")
         kind = config.get("model_type", "unknown")
         if "mamba" in (config.get("layer_types") or ()) or config.get("num_local_experts"):

@@ -1,23 +1,19 @@
 """Ollama's routes that describe models: /api/tags, /api/show, /api/ps and /api/version."""
 
-import functools
 import hashlib
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from fastapi import APIRouter
 from pydantic import AliasChoices, Field
 from starlette.requests import Request as Http
 from starlette.responses import Response
 
-from byheart import __version__, models
-from byheart.app.pool import weigh
+from byheart import __version__
 from byheart.chat.reasoning import MARKERS
+from byheart.engines.registry import find_backend
 from byheart.errors import ByheartError
-from byheart.models.folders import resolve_folder
-from byheart.models.header import read_model
-from byheart.models.safetensors import read_json
+from byheart.runtime.base import RemoteBackend
 from byheart.server.bodies import Json, JsonObject
 from byheart.server.names import public_name
 from byheart.server.service import Caller
@@ -51,7 +47,7 @@ def tags(http: Http) -> Response:
 def running(http: Http) -> Response:
     entries = []
     for runner, _ in Caller.of(http).service.pool.loaded():
-        state = {"expires_at": _NEVER, "size_vram": 0, "context_length": runner.engine.window}
+        state = {"expires_at": _NEVER, "size_vram": 0, "context_length": runner.window}
         with suppress(ByheartError):
             entries.append(_entry(public_name(runner.name), runner.settings) | state)
     return json_response({"models": entries})
@@ -90,68 +86,21 @@ def _entry(name: str, settings: Settings) -> Json:
 
 
 def _about(settings: Settings) -> Json:
-    name = models.parse_name(settings.model)
-    if name.engine == "ollama":
-        return _ask_ollama(name.name, settings)
-    if name.engine == "ternary":
-        from byheart.engines.ternary import describe
-
-        about = describe(name.name)
-        return _described(about, "safetensors", "", Path(about["path"]).stat().st_mtime)
-    if name.engine == "transformers":
-        return _read_config(resolve_folder(name.name, download=False) / "config.json", weigh(settings, download=False))
-    path = models.resolve(name.name, settings.home, download=False)
-    return _read_gguf(path, path.stat().st_mtime)
-
-
-def _ask_ollama(name: str, settings: Settings) -> Json:
-    from byheart.ollama.model import OllamaModel
-
-    model = OllamaModel(name, settings)
-    details, info = model.about["details"], model.about.get("model_info") or {}
-    family = details.get("family", "")
-    return {
-        **{field: model.about.get(field, "") for field in ("template", "modified_at")},
-        "details": details | {"parent_model": ""},  # which is a path
-        "capabilities": [each for each in ("completion", "tools", "thinking") if each in model.capabilities],
-        "architecture": family,
-        "parameters": info.get("general.parameter_count"),
-        "layers": info.get(f"{family}.block_count"),
-        "window": model.window,
-        "bytes": 0,
-    }
-
-
-@functools.lru_cache(256)
-def _read_gguf(path: Path, modified: float) -> Json:
-    template = read_model(path).fields.get("tokenizer.chat_template") or ""
-    return _described(models.describe(path), "gguf", template, modified)
-
-
-def _read_config(path: Path, size: int) -> Json:
-    config = read_json(path)
-    config |= config.get("text_config") or {}
-    about = {
-        "architecture": config.get("model_type", ""),
-        "parameters": 0,
-        "layers": config.get("num_hidden_layers"),
-        "window": config.get("max_position_embeddings"),
-        "weights": config.get("dtype") or config.get("torch_dtype") or "",
-        "bytes": size,
-    }
-    return _described(about, "safetensors", "", path.stat().st_mtime)
-
-
-def _described(about: Json, form: str, template: str, modified: float) -> Json:
-    count, family = about["parameters"], about["architecture"]
+    backend = find_backend(settings)
+    if isinstance(backend, RemoteBackend):
+        return backend.listing()
+    about, template, modified = backend.describe(), backend.chat_template(), backend.locate().stat().st_mtime
+    count, family = about["parameters"] or 0, about["architecture"] or ""
     thinks = any(markers.closer in template for markers in MARKERS)
     return about | {
+        "parameters": count,
+        "architecture": family,
         "template": template,
         "capabilities": ["completion", "tools", *(["thinking"] if thinks else [])],
         "modified_at": datetime.fromtimestamp(modified, UTC).isoformat(),
         "details": {
             "parent_model": "",
-            "format": form,
+            "format": backend.weights_format,
             "family": family,
             "families": [family],
             "parameter_size": f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.2f}M" if count else "",

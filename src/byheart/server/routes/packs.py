@@ -137,15 +137,16 @@ def _make(caller: Caller, form: FormData, limit: int | None, report: Report, che
         raise wrong("files", "send each file's content as a part of a multipart form. A path cannot be read.")
     file_stem(name)  # a name that cannot be kept is refused before any work
     _refuse_shared(caller, name)
-    choice, settings = caller.service.names.choose(split_pack(_text(form, "model"))[0])
-    adapter, description = caller.service.roles.adapter(choice), _text(form, "description")
+    choice, model = caller.service.names.choose(split_pack(_text(form, "model"))[0])
+    setup = caller.service.resolver.resolve(choice, model=model)
+    adapter, description = caller.service.resolver.adapter(setup), _text(form, "description")
     replace, whole = _flag(form, "replace"), _flag(form, "whole")
     uploads, skipped = _documents(files, report)
     update = Update(named=uploads, skipped=skipped, description=description, replace=replace)
     change = PackChange.of(
         caller.service.store, caller.pack_store, name, update, limit=limit, report=report, check=check
     )
-    with caller.service.lease(settings) as runner:
+    with caller.service.lease(setup.settings) as runner:
         return dataclasses.asdict(make_pack(runner, change, adapter, whole=whole))
 
 
@@ -169,7 +170,7 @@ def _describe(caller: Caller, pack: PackFile) -> Json:
 
 
 def _refuse_shared(caller: Caller, name: str) -> None:
-    if name not in caller.pack_store and name in caller.service.shared:
+    if name not in caller.pack_store and name in caller.service.pack_store:
         raise APIError(403, f"The pack {name!r} is shared, and only the operator can change it. Use another name.")
 
 

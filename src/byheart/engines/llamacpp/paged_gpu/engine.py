@@ -3,14 +3,14 @@
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import accumulate
 
 import llama_cpp as llama
 import numpy as np
 
-from byheart.engines.base import MOST_LOGITS, Adapter, Logits, PagedEngine, Step
+from byheart.engines.base import MOST_LOGITS, Logits, PagedEngine, Step
+from byheart.engines.llamacpp.base import LlamaCppEngine
 from byheart.engines.llamacpp.decoder import Decoder
 from byheart.engines.llamacpp.paged_gpu.cache import TOKENS_AT_ONCE, Cache
 from byheart.engines.llamacpp.paged_gpu.context import Mirror, Span
@@ -18,7 +18,6 @@ from byheart.engines.llamacpp.paged_gpu.unpack import unpack_block
 from byheart.engines.llamacpp.self_check_result import SelfCheckResult
 from byheart.engines.llamacpp.slots import State
 from byheart.engines.llamacpp.snapshot import cache_window
-from byheart.engines.llamacpp.tokenizer import LlamaTokenizer
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import ModelError
 from byheart.pages import Context, CpuContext, KVBlock, PageFormat, Rope, choose_kernels
@@ -26,16 +25,16 @@ from byheart.pages.formats import SIZES
 from byheart.settings import Settings
 
 
-class PagedGpuEngine(PagedEngine):
+class PagedGpuEngine(LlamaCppEngine, PagedEngine):
     sequences = 1
 
     def __init__(self, weights: Weights, settings: Settings, checked: SelfCheckResult, reason: str) -> None:
-        self._weights, self._threads = weights, settings.threads
-        self.tokenizer = LlamaTokenizer(weights)
+        super().__init__(weights)
+        self._threads = settings.threads
         self.window = cache_window(weights, settings)
         self.batch = min(settings.batch, self.window)
         self.kernels = choose_kernels(settings.kernels)
-        self.reason, self.notes, self.recurrent = reason, [], weights.recurrent
+        self.reason, self.recurrent = reason, weights.recurrent
         layers, heads, dim = checked.shape
         self.shape, self.movable = (layers, heads, dim), checked.movable
         self._decoder = Decoder(
@@ -82,15 +81,11 @@ class PagedGpuEngine(PagedEngine):
             context.state = state
         return accepted
 
-    def holding(self, adapter: Adapter) -> AbstractContextManager[None]:
-        return self._decoder.adapters.holding(adapter)
-
     def close(self) -> None:
         try:
             self._vacate()
         finally:
-            self._decoder.close()
-            self._weights.close()
+            super().close()
 
     def _run(self, step: Step) -> Logits | None:
         context = step.context

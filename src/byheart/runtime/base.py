@@ -1,0 +1,76 @@
+"""The runner protocol: what the library, the command and the server need from a model that answers requests."""
+
+import atexit
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from byheart.chat.retrieval import Check
+from byheart.engines.backend import Backend
+from byheart.engines.base import Engine
+from byheart.errors import ModelError
+from byheart.packs import PackFile
+from byheart.protocol import Request
+from byheart.runtime.trace import Trace
+from byheart.settings import Settings
+from byheart.store import Store
+from byheart.work import Emit, Executor, Job, Listener, Work
+
+
+class BaseRunner(ABC):
+    """Turns requests into jobs on its scheduler. Safe to call from any thread."""
+
+    def __init__(self, name: str, window: int, settings: Settings, store: Store, scheduler: Executor) -> None:
+        self.name, self.window, self.settings, self.store, self.scheduler = name, window, settings, store, scheduler
+        atexit.register(self.close)
+
+    def submit(self, request: Request, listener: Listener | None = None, check: Check = lambda: None) -> Job:
+        """Start answering. Faults of the request are raised here, and the job's last event is its `Answer`.
+
+        `check` is called while the prompt is built, and may raise to end that.
+        """
+        trace = Trace(self.settings, self.name, request)
+
+        def work(emit: Emit) -> Work[None]:
+            with trace.recording_failure():
+                yield from answer(emit)
+
+        with trace.recording_failure():
+            answer = self._prepare(request, trace, check)
+            trace.mark("prompt")
+            job = Job(work, listener, request.namespace)
+            self.scheduler.submit(job)
+        return job
+
+    @abstractmethod
+    def _prepare(self, request: Request, trace: Trace, check: Check) -> Callable[[Emit], Work[None]]:
+        """Build the prompt, on the caller's thread. Returns the work that answers it."""
+
+    @abstractmethod
+    def takes_whole(self, pack: PackFile, asked: bool = False) -> bool:
+        """Whether a pack is attached whole: a short one, or any that fits if that is `asked` for."""
+
+    def close(self) -> None:
+        """Cancel every job, and wait until each has ended."""
+        atexit.unregister(self.close)
+        self.scheduler.close()
+
+
+class RemoteBackend(Backend):
+    """The backend of a model that another program runs. It has no files and no `Engine` here, but its own runner."""
+
+    local = False
+
+    @abstractmethod
+    def open_runner(self, store: Store, queue_limit: int | None) -> BaseRunner:
+        """Connect to the program."""
+
+    @abstractmethod
+    def listing(self) -> dict[str, Any]:
+        """Describe the model for the server's /api/show and /api/tags."""
+
+    def load(self) -> Engine:
+        raise ModelError(f"{self.name} is run by another program, so it cannot be loaded here. Name its files instead.")
+
+    def size(self) -> int:
+        return 0
