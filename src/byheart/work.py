@@ -1,7 +1,7 @@
 """A job: the work of one request, as a generator that a scheduler drives.
 
-A job's work is a generator. It yields a `Step` to have it run, and is sent the logits. Before reading it
-yields a `PrefillTurn`, and is sent how many tokens it may read. It looks in the store only then, so that jobs with
+A job's work is a generator. It yields a `Step` to have it run, and is sent the logits. Before a prefill
+it yields a `PrefillTurn`, and is sent how many tokens it may run. It looks in the store only then, so that jobs with
 a common prefix find each other's pages. It yields a future to wait for that, and `Leave` when it is done with the
 model: the rest of it then runs on a thread of its own, where it may block.
 """
@@ -41,14 +41,14 @@ class Cancelled(Exception):
 
 
 class Job:
-    """Iterate over it for its events. A listener instead gets each, then an error or None, on other threads."""
+    """A request's work and its events. Iterate over it, or give a listener that gets each, then an error or None."""
 
     def __init__(
         self, work: Callable[[Emit], Work[None]], listener: Listener | None = None, namespace: str = ""
     ) -> None:
         self._events: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
-        self.tell: Listener = listener or self._events.put
-        self.work = work(self.tell)
+        self._tell: Listener = listener or self._events.put
+        self.work = work(self._tell)
         self.namespace = namespace
         self.need: Need | None = None
         self.admitted_at = 0
@@ -61,7 +61,7 @@ class Job:
     def end(self, cause: Exception) -> None:
         """Tell how its work has ended."""
         with suppress(Exception):  # a listener that has gone must not take the thread with it
-            self.tell(None if isinstance(cause, StopIteration | Cancelled) else cause)
+            self._tell(None if isinstance(cause, StopIteration | Cancelled) else cause)
 
     def next_event(self) -> Event | None:
         """Wait for the next event. None follows the last."""

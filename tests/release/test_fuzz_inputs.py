@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from byheart.chat.reasoning import MARKERS, ReasoningParser
-from byheart.chat.tool_formats import GENERIC, NATIVE
-from byheart.chat.tool_parser import ToolParser
+from byheart.chat.tool_formats import NATIVE
+from byheart.chat.tool_formats.generic import GENERIC
+from byheart.chat.tool_formats.parser import ToolParser
 from byheart.engines.base import Step
 from byheart.engines.llamacpp.paged_gpu.state import StateLayout
 from byheart.engines.registry import find_backend

@@ -17,10 +17,10 @@ _CHOICES = ("model", "role", "system", "packs", "memory")
 
 
 class OpenChat:
-    """`chat` is this command's copy. Only what it has added or changed is ever written."""
+    """Keeps a command's copy of a chat, `chat`, in step with the saved one. It writes only what it has changed."""
 
     def __init__(self, chats: Chats, name: str | None) -> None:
-        """With no `name` it is a new chat."""
+        """Open the chat `name`, or start it. With no name, start one under a new name."""
         name = name or f"{time.strftime('chat-%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
         try:
             self.chat, self.exists = chats.open(name), True
@@ -61,7 +61,7 @@ def remove_chat(chats: Chats, store: Store, name: str) -> None:
 
 
 def _attach(chat: Chat, documents: Mapping[str, Document]) -> None:
-    """A file never replaces another's text, even one of the same name."""
+    """Add files to a chat. A file never replaces another's text, even one of the same name."""
     taken = set(chat.paths.values())
     for path, document in documents.items():
         if path not in chat.paths:

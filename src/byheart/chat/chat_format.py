@@ -12,7 +12,9 @@ from typing import Any
 
 from byheart.chat.reasoning import MARKERS, THINK
 from byheart.chat.template import Template, plain
-from byheart.chat.tool_formats import GENERIC, NATIVE, PARAMETER, ToolFormat, as_plain_chat
+from byheart.chat.tool_formats import NATIVE
+from byheart.chat.tool_formats.base import PARAMETER, ToolFormat
+from byheart.chat.tool_formats.generic import GENERIC, as_plain_chat
 from byheart.errors import InputError
 from byheart.protocol import Message, Request
 
@@ -30,19 +32,21 @@ class Opening:
     """Where a prompt leaves off."""
 
     chat_format: "ChatFormat"
-    form: ToolFormat = GENERIC
+    tool_format: ToolFormat = GENERIC
     thinking: bool = False  # whether that is inside the reasoning
-    prefill: str = ""  # the start of the answer, if the caller wrote it
+    answer_start: str = ""  # if the caller wrote it, as an assistant's last message
 
 
 class ChatFormat:
+    """Renders requests with one model's template, in its own tool-call format and with its reasoning markers."""
+
     def __init__(self, template: Template) -> None:
         self.template = template
         source, specials = template.source or "", template.tokenizer.specials
         known = [m for m in MARKERS if m.closer in source or m.opener in source]
         known += [m for m in (THINK, *MARKERS) if m.closer in specials]
         self.thinks, self.markers = bool(known), (known or [THINK])[0]
-        markup = " ".join([*self.markers, *(f"{form.starts[0][0]}{form.middle}{form.end}" for form in NATIVE)])
+        markup = " ".join([*self.markers, *(f"{each.starts[0][0]}{each.middle}{each.end}" for each in NATIVE)])
         self._spellings = {s.token: text.encode() for text, s in specials.items() if s.control and text in markup}
         if announcement := specials.get("<|python_tag|>"):  # Llama 3 may put it before a call
             self._spellings[announcement.token] = b"\n"
@@ -52,31 +56,33 @@ class ChatFormat:
         return self._spellings.get(token) or self.template.tokenizer.piece(token)
 
     def render(self, request: Request, messages: Sequence[Message], today: datetime) -> tuple[str, Opening]:
-        """The prompt for `request`, whose guarded messages these are."""
+        """Render the prompt for `request`, whose guarded messages these are."""
         if request.raw:
             return plain(messages), Opening(self)
-        messages, prefill = list(messages), ""
+        messages, answer_start, reasoning = list(messages), "", request.reasoning
         if self.template.source and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls"):
-            prefill = messages.pop()["content"]
+            answer_start = messages.pop()["content"]
         if messages and (told := self.template.guard(hint(request))):
             # At the very end, so that all before it is reused by requests with another schema or none.
             messages[-1] = {**messages[-1], "content": f"{messages[-1]['content']}\n\n{told}"}
-        reasoning = False if prefill and not prefill.lstrip().startswith(self.markers.opener) else request.reasoning
-        text, form = self._chat(request, messages, today, _REASONING[reasoning])
-        return self._begin(text, form, prefill, reasoning, request.messages[-1]["content"] if prefill else "")
+        if answer_start and not answer_start.lstrip().startswith(self.markers.opener):
+            reasoning = False
+        text, tool_format = self._chat(request, messages, today, _REASONING[reasoning])
+        unguarded = request.messages[-1]["content"] if answer_start else ""
+        return self._begin(text, tool_format, answer_start, reasoning, unguarded)
 
     def _begin(
-        self, text: str, form: ToolFormat, prefill: str, reasoning: bool | None, unguarded: str
+        self, text: str, tool_format: ToolFormat, answer_start: str, reasoning: bool | None, unguarded: str
     ) -> tuple[str, Opening]:
         opener, closer = self.markers
         thinking = bool(self.template.source) and text.rstrip().endswith(opener)
-        if prefill.lstrip().startswith(opener):
+        if answer_start.lstrip().startswith(opener):
             _, closed, answer = unguarded.partition(closer)
-            text += prefill.lstrip().removeprefix(opener).lstrip() if thinking else prefill
-            return text, Opening(self, form, not closed, answer.lstrip())
+            text += answer_start.lstrip().removeprefix(opener).lstrip() if thinking else answer_start
+            return text, Opening(self, tool_format, not closed, answer.lstrip())
         if reasoning is False and thinking:
             text, thinking = f"{text}\n{closer}\n\n", False
-        return text + prefill, Opening(self, form, thinking, unguarded)
+        return text + answer_start, Opening(self, tool_format, thinking, unguarded)
 
     def _chat(
         self, request: Request, messages: list[Message], today: datetime, variables: Mapping[str, Any]
@@ -96,15 +102,17 @@ class ChatFormat:
 
     def _render_native(
         self,
-        form: ToolFormat,
+        tool_format: ToolFormat,
         messages: Sequence[Message],
         tools: Sequence[Mapping[str, Any]],
         today: datetime,
         variables: Mapping[str, Any],
     ) -> str:
-        messages = _with_ids(messages, short=form.short_ids)
+        messages = _with_ids(messages, short=tool_format.short_ids)
         listed = {"tools": [{"type": "function", "function": tool} for tool in tools]} if tools else {}
-        return self.template.render(messages if form.between else _one_by_one(messages), today, **listed, **variables)
+        if not tool_format.between:
+            messages = _one_by_one(messages)
+        return self.template.render(messages, today, **listed, **variables)
 
     @functools.cached_property
     def _native(self) -> ToolFormat | None:
@@ -120,15 +128,17 @@ class ChatFormat:
         except InputError:
             return None
         text = re.sub(r"\[CALL_ID\]\w+", "", text)  # one of Mistral's formats has an id after the name
-        for form in NATIVE if "probe_description" in text and "probe_result" in text else ():
-            arguments = f"{PARAMETER}probe_key>\n" if form.xml else '{"probe_key": "?"}'
-            if "".join([*form.starts[0], "probe_name", form.middle, arguments]) in text:
-                return form
+        if "probe_description" not in text or "probe_result" not in text:
+            return None
+        for tool_format in NATIVE:
+            arguments = f"{PARAMETER}probe_key>\n" if tool_format.xml else '{"probe_key": "?"}'
+            if "".join([*tool_format.starts[0], "probe_name", tool_format.middle, arguments]) in text:
+                return tool_format
         return None
 
 
 def hint(request: Request) -> str:
-    """A mask keeps the form right, but a model that is not told fills it with nonsense."""
+    """Say in words what the answer must be. A mask alone keeps the form right, and fills it with nonsense."""
     if (schema := request.answer_schema) is None:
         return "Answer without calling a tool." if request.tools and request.tool_choice == "none" else ""
     lead = "Unless you call a tool, answer" if request.callable_tools else "Answer"

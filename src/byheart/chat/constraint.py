@@ -16,16 +16,16 @@ REMEMBERED_GRAMMARS = 16
 
 
 class Constraint:
-    """A token is allowed if any grammar that has accepted all the earlier ones accepts it."""
+    """Masks logits. A token is allowed if any grammar that has accepted all the earlier ones accepts it."""
 
     def __init__(self, request: Request, opening: Opening, notes: list[str]) -> None:
         with _making:
             if not (compiler := _compilers.get(opening.chat_format)):
                 compiler = _compilers[opening.chat_format] = _Compiler(opening.chat_format)
         self._matchers, vocabulary = compiler.matchers(request, opening, notes), compiler.vocabulary
-        if request.answer_schema is not None and opening.prefill:
+        if request.answer_schema is not None and opening.answer_start:
             self._matchers = self._matchers[:1]
-            if not self._matchers[0].consume_tokens(vocabulary.greedy_tokenize(opening.prefill)):
+            if not self._matchers[0].consume_tokens(vocabulary.greedy_tokenize(opening.answer_start)):
                 raise InputError(
                     "The assistant's last message is not the start of an answer in the schema. "
                     'Begin it as {"name": "value", ...} on one line, or leave it out.'
@@ -51,7 +51,7 @@ class Constraint:
 
 
 class _Compiler:
-    """One model's. An agent sends the same tools with every request, and compiling them takes longer than a token."""
+    """Compiles one model's grammars, and keeps the latest, since an agent sends the same tools with every request."""
 
     def __init__(self, chat_format: ChatFormat) -> None:
         endings = sorted(chat_format.template.tokenizer.endings) or None
@@ -62,7 +62,7 @@ class _Compiler:
     def matchers(self, request: Request, opening: Opening, notes: list[str]) -> list[LLMatcher]:
         asked = (request.schema, request.tools, request.tool_choice, request.parallel_tools, request.reasoning)
         # Namespaces are kept apart, or timing would tell of others' tools.
-        key = repr((request.namespace, asked, opening.form, opening.thinking, bool(opening.prefill)))
+        key = repr((request.namespace, asked, opening.tool_format, opening.thinking, bool(opening.answer_start)))
         compiled = self._remembered.get(key) or self._compile(request, opening)
         with self._lock:
             self._remembered.pop(key, None)
@@ -87,16 +87,16 @@ class _Compiler:
 
 
 def _grammars(request: Request, opening: Opening, notes: list[str]) -> list[str]:
-    """The schema's comes first. In one grammar, the lexer could not tell a bare call from a JSON answer."""
+    """Write the schema's grammar, then the tools'. In one, the lexer could not tell a bare call from a JSON answer."""
     chat_format, schema = opening.chat_format, request.answer_schema
-    may_think = chat_format.thinks and request.reasoning is not False and not opening.prefill
+    may_think = chat_format.thinks and request.reasoning is not False and not opening.answer_start
     grammars = Grammars(chat_format.markers, thinking=opening.thinking, may_think=may_think, notes=notes)
     answers = [] if schema is None else [grammars.json(schema)]
     if tools := request.callable_tools:
         text = schema is None and request.tool_choice == "auto"
         parallel = request.parallel_tools and isinstance(request.tool_choice, str)
-        return [*answers, grammars.calls(opening.form, tools, parallel=parallel, text=text)]
-    return answers or [grammars.text(opening.form, request.tools)]
+        return [*answers, grammars.calls(opening.tool_format, tools, parallel=parallel, text=text)]
+    return answers or [grammars.text(opening.tool_format, request.tools)]
 
 
 def _check(matcher: LLMatcher) -> None:

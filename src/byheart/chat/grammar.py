@@ -7,7 +7,7 @@ from llguidance import LLMatcher
 
 from byheart.chat.reasoning import Markers
 from byheart.chat.schemas import Schema, closed, parameter_schemas, required, string_choices, types_of
-from byheart.chat.tool_formats import FUNCTION_END, PARAMETER, PARAMETER_END, ToolFormat
+from byheart.chat.tool_formats.base import FUNCTION_END, PARAMETER, PARAMETER_END, ToolFormat
 from byheart.errors import InputError
 from byheart.protocol import Tool
 
@@ -19,7 +19,7 @@ _COMMON = '%llguidance {"no_forcing": true}\nANY: /(?s:.*)/\nGAP: /[ \\n]{1,4}/\
 
 class Grammars:
     def __init__(self, markers: Markers, *, thinking: bool, may_think: bool, notes: list[str]) -> None:
-        """An answer starts inside its reasoning if it is `thinking`, and otherwise `may_think` first."""
+        """Write grammars for an answer that starts inside its reasoning if `thinking`, or else `may_think` first."""
         self._markers, self._thinking, self._may_think, self._notes = markers, thinking, may_think, notes
 
     def json(self, schema: Schema) -> str:
@@ -28,33 +28,34 @@ class Grammars:
                 return self._whole(f"GAP? value\nvalue: {rule}", self._may_think)
         raise InputError(f"The schema cannot be used: {fault}. Correct it, or simplify it.")
 
-    def calls(self, form: ToolFormat, tools: Sequence[Tool], *, parallel: bool, text: bool) -> str:
+    def calls(self, tool_format: ToolFormat, tools: Sequence[Tool], *, parallel: bool, text: bool) -> str:
         """Calls of `tools`. With `text`, free text may come before them or stand alone."""
-        rules = [f"arguments_{n}: {self._arguments(form, tool, n)}" for n, tool in enumerate(tools)]
-        named = [f"{_quoted(tool.name + form.middle)} arguments_{n}" for n, tool in enumerate(tools)]
-        if form.bare:
-            openers = [_choice(form.openers([tool.name])) for tool in tools]
+        rules = [f"arguments_{n}: {self._arguments(tool_format, tool, n)}" for n, tool in enumerate(tools)]
+        named = [f"{_quoted(tool.name + tool_format.middle)} arguments_{n}" for n, tool in enumerate(tools)]
+        if tool_format.bare:
+            openers = [_choice(tool_format.openers([tool.name])) for tool in tools]
             rests = [f"arguments_{n}" for n in range(len(tools))]
         else:
-            openers = [_quoted(opener) for opener, _ in form.starts]
-            rests = [f"{_quoted(rest)} call" for _, rest in form.starts]
+            openers = [_quoted(opener) for opener, _ in tool_format.starts]
+            rests = [f"{_quoted(rest)} call" for _, rest in tool_format.starts]
             rules.append(f"call: {' | '.join(named)}")
         for n, opener in enumerate(openers):
             rules.append(f"opener_{n}[lazy]: " + (f"(ANY {opener}) & ANSWER" if text else f"GAP? {opener}"))
         first = " | ".join(f"opener_{n} {rest}" for n, rest in enumerate(rests))
-        more = f"({_quoted(form.between)} call)*" if parallel and form.between else ""
-        answer = f"({first}) {more} {_quoted(form.end)}"
+        more = f"({_quoted(tool_format.between)} call)*" if parallel and tool_format.between else ""
+        answer = f"({first}) {more} {_quoted(tool_format.end)}"
         if text:
-            answer += " | " + self._text(form, tools)
+            answer += " | " + self._text(tool_format, tools)
         return self._whole("\n".join([answer, *rules]), self._may_think or text)
 
-    def text(self, form: ToolFormat, tools: Sequence[Tool]) -> str:
+    def text(self, tool_format: ToolFormat, tools: Sequence[Tool]) -> str:
         """Any text without a call."""
-        return self._whole(self._text(form, tools), True)
+        return self._whole(self._text(tool_format, tools), True)
 
-    def _text(self, form: ToolFormat, tools: Sequence[Tool]) -> str:
+    def _text(self, tool_format: ToolFormat, tools: Sequence[Tool]) -> str:
+        openers = _choice(tool_format.openers([tool.name for tool in tools]))
         return (
-            f"TEXT?\nTEXT: /(?s:.+)/ & ANSWER & ~(ANY {_choice(form.openers([tool.name for tool in tools]))} ANY)\n"
+            f"TEXT?\nTEXT: /(?s:.+)/ & ANSWER & ~(ANY {openers} ANY)\n"
             f"ANSWER: ANY & ~(/\\s*/ {_quoted(self._markers.opener)} ANY)"
         )
 
@@ -66,11 +67,11 @@ class Grammars:
             return f"{_COMMON}start: thought? answer\nthought[lazy]: GAP? {opener} ANY {closer}\nanswer: {answer}"
         return f"{_COMMON}start: answer\nanswer: {answer}"
 
-    def _arguments(self, form: ToolFormat, tool: Tool, number: int) -> str:
+    def _arguments(self, tool_format: ToolFormat, tool: Tool, number: int) -> str:
         schema = {**tool.parameters, "type": "object"}
         if not schema.get("properties") and ("properties" in schema or not tool.parameters):
             schema.setdefault("additionalProperties", False)
-        if not form.xml:
+        if not tool_format.xml:
             return self._lenient(schema, tool, {"type": "object"})
         rules, elements = [f"text_{number}[lazy]: ANY {_quoted(PARAMETER_END)}"], {}
         for n, (name, parameter) in enumerate(parameter_schemas(schema).items()):
@@ -91,7 +92,7 @@ class Grammars:
         return "\n".join([" ".join([*sequence, _quoted(FUNCTION_END)]), *rules])
 
     def _lenient(self, schema: Schema, tool: Tool, anything: Schema) -> str:
-        """Agents send tools that their users cannot change, so what cannot be enforced is let go."""
+        """Write a rule for as much of a schema as can be enforced, since users cannot change an agent's tools."""
         if not (fault := _fault(rule := _json(closed(schema)))):
             return rule
         self._notes.append(f"The schema of the tool {tool.name!r} is not fully enforced: {fault}.")

@@ -9,7 +9,7 @@ from byheart.chat.prompt import Prompt
 from byheart.chat.reasoning import ReasoningParser, undecided
 from byheart.chat.sampler import Sampler, log_probabilities
 from byheart.chat.template import Template
-from byheart.chat.tool_parser import ToolParser
+from byheart.chat.tool_formats.parser import ToolParser
 from byheart.engines.base import Logits
 from byheart.protocol import Event, FinishReason, Logprob, Reasoning, Request, Text, ToolCall
 
@@ -37,7 +37,7 @@ class StopFilter:
 
 
 class OutputProcessor:
-    """Takes the logits for one token after another until it has a `finish_reason`."""
+    """Samples a token from each row of logits and turns it into events, until it has a `finish_reason`."""
 
     def __init__(self, template: Template, request: Request, prompt: Prompt, limit: int) -> None:
         opening, structured = prompt.opening, request.answer_schema is not None
@@ -45,16 +45,16 @@ class OutputProcessor:
         self._sampler = Sampler(request.sampling, prompt.tokens, template.tokenizer.size)
         self._constraint = _constraint(request, prompt) if structured or request.tools else None
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-        verbatim = request.raw or not template.source or bool(opening.prefill)
+        verbatim = request.raw or not template.source or bool(opening.answer_start)
         self._piece = template.tokenizer.piece if verbatim and not self._constraint else opening.chat_format.piece
         markers = None if verbatim else opening.chat_format.markers
         self._reasoning_parser = ReasoningParser(
-            markers, thinking=opening.thinking, trim=structured and not opening.prefill
+            markers, thinking=opening.thinking, trim=structured and not opening.answer_start
         )
         # Some templates have no switch, so a model that starts to reason when it should not is made to stop at once.
         self._closing = template.tokens(f"\n\n{markers.closer}") if markers and request.reasoning is False else []
-        tools = () if structured and opening.prefill else request.callable_tools
-        self._tool_parser = ToolParser(opening.form, tools, after_text=not structured) if tools else None
+        tools = () if structured and opening.answer_start else request.callable_tools
+        self._tool_parser = ToolParser(opening.tool_format, tools, after_text=not structured) if tools else None
         self._stops = StopFilter(request.stop)
         self._may_speak = request.tool_choice in ("auto", "none")
         self._alternatives = request.logprobs

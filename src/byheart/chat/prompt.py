@@ -14,7 +14,7 @@ from byheart.chat.chunks import Chunk
 from byheart.chat.history import histories
 from byheart.chat.retrieval import Check, RetrievalPlan, Retriever
 from byheart.chat.template import MARK, Known, Template
-from byheart.chat.tool_formats import GENERIC
+from byheart.chat.tool_formats.generic import GENERIC
 from byheart.chat.turns import Turns
 from byheart.engines.base import Engine, PagedEngine
 from byheart.errors import InputError, WindowError
@@ -45,6 +45,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A request as tokens, in the parts that the KV cache looks up."""
+
     parts: list[Part]
     prefix: list[int]  # what a chunk is read behind when it is read apart
     apart: bool  # whether chunks are read apart and moved into place, or read where they stand
@@ -92,11 +94,12 @@ class Prompter:
         return pack.characters <= budget * MOST_CHARACTERS_A_TOKEN and len(self.part(Chunk.of(pack)).tokens) <= budget
 
     def build(self, request: Request, check: Check = lambda: None) -> Prompt:
-        """`check` is called often, and may raise to end the work."""
-        is_short, planned = (
-            functools.cache(self.takes_whole),
-            functools.partial(self._planned_tokens, request.namespace),
-        )
+        """Build the prompt, giving up passages and then a saved chat's turns until it fits the window.
+
+        `check` is called often, and may raise to end the work.
+        """
+        is_short = functools.cache(self.takes_whole)
+        planned = functools.partial(self._planned_tokens, request.namespace)
         known: Known = {}
         for history in histories(request, self._window, self._window * MOST_CHARACTERS_A_TOKEN):
             self._refuse_vast(_all_text(history.request))
@@ -118,7 +121,7 @@ class Prompter:
         notes = [*history.notes, *retriever.notes]
         if not self.movable and any(plan.turns.values()):
             notes.append("This model's pages cannot be moved, so passages are pasted as text and read in place.")
-        if request.tools and opening.form is GENERIC:
+        if request.tools and opening.tool_format is GENERIC:
             notes.append("The model's chat template has no known format for these tools, so the generic one is used.")
         prefix = self.prefix if any(part.chunk for part in parts) else []
         return Prompt(
@@ -153,7 +156,8 @@ class Prompter:
 
         messages = [dict(message) for message in guarded]
         for index, found in plan.turns.items():
-            messages[index]["content"] = marks(found) + CUE * bool(found) + messages[index]["content"]
+            if found:
+                messages[index]["content"] = marks(found) + CUE + messages[index]["content"]
         if request.packs or chunks:
             # Packs come before the caller's own system text, so that a change to that leaves them in place.
             system = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
@@ -175,7 +179,7 @@ class Prompter:
         return [part for part in parts if part.tokens], opening
 
     def _guarded(self, message: Message) -> dict[str, Any]:
-        """Templates ask whether a message has a field, so empty ones are left out."""
+        """Make a message safe to render. Empty fields are left out, since templates ask whether it has them."""
         guarded = {key: self.template.guard(value) for key, value in message.items() if value and key != "content"}
         # An assistant's own <think> and the like must stay as the template expects to find them.
         guarded["content"] = self.template.guard(message["content"], added_words=message["role"] != "assistant")
@@ -186,7 +190,7 @@ class Prompter:
         return self.template.tokens(text, opening=opening, namespace=namespace, known=known)
 
     def _refuse_vast(self, text: str) -> None:
-        """Counting the tokens of many megabytes would take long, so they are estimated from a sample."""
+        """Refuse a text of many megabytes, by an estimate from a sample. Counting its tokens would take long."""
         if len(text) > max(1_000_000, self._window * 4 * MOST_CHARACTERS_A_TOKEN):
             sample = text[:100_000]
             tokens = len(self.template.tokenizer.encode(sample)) * len(text) // len(sample)

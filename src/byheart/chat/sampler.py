@@ -16,6 +16,8 @@ NEGLIGIBLE = -23.0
 
 
 class Sampler:
+    """Applies the penalties, then temperature, top-k, top-p and min-p, for the tokens of one answer."""
+
     def __init__(self, sampling: Sampling, prompt: Sequence[int], vocabulary: int) -> None:
         if unknown := [token for token in sampling.logit_bias if not 0 <= token < vocabulary]:
             raise InputError(f"logit_bias names the token {unknown[0]}. Use tokens from 0 to {vocabulary - 1}.")
@@ -40,36 +42,38 @@ class Sampler:
         return token
 
     def _penalised(self, logits: Logits) -> Logits:
-        s = self._sampling
-        if s.repeat_penalty == 1 and not (s.presence_penalty or s.frequency_penalty or s.logit_bias):
+        options = self._sampling
+        if options.repeat_penalty == 1 and not (
+            options.presence_penalty or options.frequency_penalty or options.logit_bias
+        ):
             return logits
         logits = logits.copy()
-        if s.repeat_penalty != 1 and s.repeat_window:
-            recent = np.unique(self._history if s.repeat_window < 0 else self._history[-s.repeat_window :])
-            logits[recent] *= np.where(logits[recent] > 0, 1 / s.repeat_penalty, s.repeat_penalty)
-        if self._counts and (s.presence_penalty or s.frequency_penalty):
+        if options.repeat_penalty != 1 and options.repeat_window:
+            recent = np.unique(self._history if options.repeat_window < 0 else self._history[-options.repeat_window :])
+            logits[recent] *= np.where(logits[recent] > 0, 1 / options.repeat_penalty, options.repeat_penalty)
+        if self._counts and (options.presence_penalty or options.frequency_penalty):
             counts = np.array(list(self._counts.values()))
-            logits[list(self._counts)] -= s.presence_penalty + s.frequency_penalty * counts
-        for token, bias in s.logit_bias.items():
+            logits[list(self._counts)] -= options.presence_penalty + options.frequency_penalty * counts
+        for token, bias in options.logit_bias.items():
             logits[token] += bias
         return logits
 
     def _draw(self, weights: np.ndarray) -> int:
-        """`weights` are probabilities relative to the likeliest token's. top-k, top-p and min-p cut in turn."""
-        s = self._sampling
-        floor = s.min_p
-        if s.top_k or s.top_p < 1:
-            ranked = np.sort(weights)[::-1][: s.top_k or None]
+        """Draw an index, after top-k, top-p and min-p. `weights` are probabilities relative to the likeliest's."""
+        options = self._sampling
+        floor = options.min_p
+        if options.top_k or options.top_p < 1:
+            ranked = np.sort(weights)[::-1][: options.top_k or None]
             totals = ranked.cumsum()
-            floor = max(floor, ranked[min(np.searchsorted(totals, s.top_p * totals[-1]), len(ranked) - 1)])
+            floor = max(floor, ranked[min(np.searchsorted(totals, options.top_p * totals[-1]), len(ranked) - 1)])
         totals = np.where(weights >= floor, weights, 0).cumsum()
         if self._random is None:  # importing numpy.random takes longer than a token, and greedy answers skip it
-            self._random = np.random.default_rng(None if s.seed is None else s.seed % 2**64)
+            self._random = np.random.default_rng(None if options.seed is None else options.seed % 2**64)
         return int(np.searchsorted(totals, self._random.random() * totals[-1], side="right"))
 
 
 def log_probabilities(logits: Logits, token: int, alternatives: int) -> tuple[float, list[tuple[int, float]]]:
-    """That of `token`, and the likeliest tokens with theirs, before any mask, penalty or temperature."""
+    """Return that of `token`, and the likeliest tokens with theirs, before any mask, penalty or temperature."""
     shifted = logits - logits.max()
     shifted = np.maximum(shifted - np.log(np.exp(shifted).sum(dtype=np.float64)), -9999)  # JSON has no infinity
     top = np.argpartition(-shifted, alternatives)[:alternatives].tolist() if alternatives else []

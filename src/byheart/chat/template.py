@@ -32,6 +32,8 @@ Known = dict[str, list[int]]  # the tokens of the texts between special tokens
 
 
 class Template:
+    """Guards users' text, renders messages with the model's Jinja template, and tokenizes the result."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.source = tokenizer.template
@@ -126,7 +128,7 @@ class Template:
                     break
 
     def _fit_system(self, messages: Sequence[Message]) -> list[Message]:
-        """Where this template would refuse, drop or hoist system text, it joins a message beside it."""
+        """Join system text to a message beside it, where this template would refuse, drop or hoist it."""
         fitted: list[Message] = []
         pending: list[str] = []
         for index, message in enumerate(_merge_neighbours(messages, ("system",))):
@@ -164,7 +166,7 @@ class Template:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        """Set up as transformers does, since templates are written for that."""
+        """The template, set up as transformers does, since templates are written for that."""
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -204,7 +206,7 @@ def _merge_neighbours(messages: Sequence[Message], roles: Sequence[str]) -> list
 
 
 def _as_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """Nothing is escaped to ASCII, as the guards would then show."""
+    """Jinja's `tojson`. Nothing is escaped to ASCII, as the guards would then show."""
     return json.dumps(value, ensure_ascii=False, **options)
 
 

@@ -9,17 +9,17 @@ from typing import Annotated
 import typer
 
 from byheart import __version__
-from byheart.cli import ask, calibrate, chat, compare, doctor, learn, memories, models, packs, read, roles, serve, store
+from byheart.cli import ask, chat, compare, doctor, memories, models, packs, read, roles, serve, store
 from byheart.errors import ByheartError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(ask.ask)
 app.command()(read.read)
-app.command()(learn.learn)
+app.command()(memories.learn)
 app.command()(chat.chat)
 app.command()(packs.search)
 app.command()(serve.serve)
-app.command()(calibrate.calibrate)
+app.command()(models.calibrate)
 app.command()(doctor.traces)
 app.command()(doctor.doctor)
 

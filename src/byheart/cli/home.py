@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def open_home() -> Iterator[tuple["Store", "PackStore"]]:
-    """For commands that load no model."""
+    """Open the store and the packs, for commands that load no model."""
     from byheart.packs import PackStore
     from byheart.settings import load_settings
     from byheart.store import Store
@@ -25,7 +25,7 @@ def open_home() -> Iterator[tuple["Store", "PackStore"]]:
 
 
 def open_host(model: str | None = None, no_store: bool = False, together: bool = False, **flags: Any) -> "Host":
-    """`model` overrides every role's own. A switch that is off leaves its setting to the variables and the file."""
+    """Open the home with a command's flags. `model` overrides every role's own, and a switch that is off is unset."""
     from byheart.app.host import Host
     from byheart.settings import ALL, load_settings
 

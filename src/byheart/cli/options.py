@@ -8,6 +8,8 @@ from typing import Annotated
 
 from typer import Option
 
+from byheart.errors import InputError
+
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 ModelName = Annotated[
     str | None, Option("--model", "-m", metavar="MODEL", help="[engine:]name of a preset, hub model or file.")
@@ -65,3 +67,12 @@ def with_sampling(command: Callable[..., None]) -> Callable[..., None]:
     flags = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _SAMPLING.items()]
     command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
     return command
+
+
+def parse_size(flag: str, text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return TypeAdapter(ByteSize).validate_python(text)
+    except ValueError:
+        raise InputError(f"{flag} cannot be {text!r}. Give a size, such as 64MB or 4GB.") from None

@@ -48,8 +48,8 @@ def serve(
         raise InputError(f"On {host}, others could use the model and read your packs. Add --api-key or --allow-no-key.")
     hosts = [host_name(name) or name for name in [host, *(allow_host or [])]]
     origins = [origin.lower().rstrip("/") for origin in allow_origin or []]
-    access = Access(keys, hosts, origins, exposed, _bytes("--max-body", max_body))
-    memory = _bytes("--budget", budget) if budget else psutil.virtual_memory().total // 2
+    access = Access(keys, hosts, origins, exposed, options.parse_size("--max-body", max_body))
+    memory = options.parse_size("--budget", budget) if budget else psutil.virtual_memory().total // 2
     listener = lifecycle.bind(address, port)
     service = Service(settings, budget=memory, queue=queue, progress=tell)
     try:
@@ -58,12 +58,3 @@ def serve(
     finally:
         service.stop()
         service.store.close()
-
-
-def _bytes(flag: str, text: str) -> int:
-    from pydantic import ByteSize, TypeAdapter
-
-    try:
-        return TypeAdapter(ByteSize).validate_python(text)
-    except ValueError:
-        raise InputError(f"{flag} cannot be {text!r}. Give a size, such as 64MB or 4GB.") from None

@@ -7,7 +7,6 @@ import typer
 from byheart.cli import options
 from byheart.cli.home import open_home
 from byheart.cli.output import print_json, print_table, say, size
-from byheart.errors import InputError
 
 app = typer.Typer(help="The cache of pages. Whatever leaves it is read again from its text when needed.")
 
@@ -44,15 +43,10 @@ def prune(
     as_json: options.Json = False,
 ) -> None:
     """Remove the pages of one-off prompts, what crashes left, and whatever exceeds the quota."""
-    from pydantic import ByteSize, TypeAdapter, ValidationError
-
     from byheart.app.removal import remove_leftovers
 
     with open_home() as (store, _):
-        try:
-            limit = store.quota if to is None else TypeAdapter(ByteSize).validate_python(to)
-        except ValidationError:
-            raise InputError(f"--to cannot be {to!r}. Give a size such as 500MB or 2GB.") from None
+        limit = store.quota if to is None else options.parse_size("--to", to)
         before = store.file_sizes()
         remove_leftovers(store)
         store.prune(limit, one_offs=to is None)

@@ -29,7 +29,7 @@ class Special:
 
 
 class Tokenizer(Protocol):
-    """Safe to call from any thread."""
+    """Turns text into tokens and back. Safe to call from any thread."""
 
     identity: str  # all that determines its tokens, besides the engine's own identity
     size: int
@@ -41,7 +41,7 @@ class Tokenizer(Protocol):
     endings: frozenset[int]  # the tokens that end an answer
 
     def encode(self, text: str) -> list[int]:
-        """Never gives a control token."""
+        """Tokenize text. This never gives a control token."""
 
     def piece(self, token: int) -> bytes:
         """A token's bytes, which may be part of a character. Control tokens have none."""
@@ -81,6 +81,8 @@ class Step:
 
 
 class Engine(ABC):
+    """Loaded weights that run steps. An engine derives from `PagedEngine` or from `SnapshotEngine`."""
+
     tokenizer: Tokenizer
     identity: str  # all that determines keys and values, besides the tokens and the adapter
     reason: str  # why it reuses in the way that it does, for the trace
@@ -106,7 +108,7 @@ class Engine(ABC):
 
 
 class PagedEngine(Engine):
-    """Attends on our pages."""
+    """Attends on byheart's paged KV cache, with a `Context` for each sequence."""
 
     shape: Shape
     movable: bool  # whether pages may be attached at other positions than they were read at

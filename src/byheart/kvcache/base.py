@@ -1,4 +1,4 @@
-"""What the two ways of reuse, pages and snapshots, have in common."""
+"""The interface of the KV cache, which the paged cache and the snapshot cache implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from byheart.work import Emit, PrefillTurn, Work
 
 @dataclass(frozen=True)
 class CacheSalt:
-    """Whom a cache works for."""
+    """All that is hashed into a block's key besides tokens, so that no other model or namespace finds the block."""
 
     identity: str  # the engine's, with the page format
     adapter: Adapter | None
@@ -49,7 +49,7 @@ def stands_alone(parts: Sequence[Part], index: int, prefix: list[int]) -> bool:
 
 
 class KVCache(ABC):
-    """Puts one prompt in place, reading only what the store lacks, and stores what it reads."""
+    """One request's KV cache. It prefills only what the store lacks, and stores what it computes."""
 
     drafts = False  # whether guessed tokens may be decoded, and then taken back
 
@@ -61,7 +61,7 @@ class KVCache(ABC):
 
     @abstractmethod
     def prefill(self, prompt: Prompt) -> Work[Logits]:
-        """Returns the logits of the last token, which is therefore always computed."""
+        """Put the prompt in place. Returns the logits of its last token, which is therefore always computed."""
 
     @abstractmethod
     def prefill_chunk(self, prefix: list[int], part: Part) -> Work[None]:
@@ -69,7 +69,7 @@ class KVCache(ABC):
 
     @abstractmethod
     def decode(self, token: int, *drafts: int) -> Step:
-        """With drafts, the step gives the logits after each of its tokens."""
+        """Make the step that runs `token`. With drafts, it gives the logits after each of its tokens."""
 
     def retract(self, tokens: int) -> None:
         """Take back the last drafts of the latest step."""

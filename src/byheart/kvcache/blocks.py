@@ -1,22 +1,24 @@
 """One request's blocks on their way from and to the store."""
 
+from collections import ChainMap
+
 from byheart.kvcache.session import CacheSession
 from byheart.pages import Context, KVBlock, Shape
 from byheart.store import BlockHash, Match, Segment, Tags
 from byheart.store.segments import Blob
 
-MemoryTier = dict[bytes, KVBlock | Blob]  # blocks and recurrent states that are held in memory, by key
+# Blocks and recurrent states in memory, by key. The first map is this request's, and the second an earlier one's.
+MemoryTier = ChainMap[bytes, KVBlock | Blob]
 
 
 class BlockManager:
-    def __init__(
-        self, shape: Shape, size: int, session: CacheSession, memory_tier: MemoryTier, earlier_tier: MemoryTier
-    ) -> None:
-        self._shape, self._size, self._session = shape, size, session
-        self._memory_tier, self._earlier_tier = memory_tier, earlier_tier
+    """Finds KV blocks by their hashes, in the store or in memory, and keeps those that were just computed."""
 
-    def stored(self, hashes: list[BlockHash], position: int, tags: Tags) -> list[KVBlock]:
-        """The blocks of the longest start of `hashes` that need not be read."""
+    def __init__(self, shape: Shape, size: int, session: CacheSession, memory: MemoryTier) -> None:
+        self._shape, self._size, self._session, self._memory = shape, size, session, memory
+
+    def match_prefix(self, hashes: list[BlockHash], position: int, tags: Tags) -> list[KVBlock]:
+        """Return the blocks of the longest prefix of `hashes` that is cached. Its first token is at `position`."""
         blocks: list[KVBlock] = []
         found = self._session.find(hashes)
         while (at := len(blocks)) < len(hashes):
@@ -25,10 +27,8 @@ class BlockManager:
                 blocks += self._open(match, hashes[at : at + count], position + at * self._size, tags)
                 if len(blocks) == at:
                     found[at].remove(match)
-            elif isinstance(
-                block := self._memory_tier.get(hashes[at].key, self._earlier_tier.get(hashes[at].key)), KVBlock
-            ):
-                self._memory_tier[hashes[at].key] = block
+            elif isinstance(block := self._memory.get(hashes[at].key), KVBlock):
+                self._memory[hashes[at].key] = block  # so that it passes on to the next request
                 blocks.append(block)
             else:
                 break
@@ -50,15 +50,12 @@ class BlockManager:
             self._session.use(match.segment, tags)
         return blocks
 
-    def keep(self, context: Context, first_slot: int, hashes: list[BlockHash], tags: Tags) -> None:
+    def insert(self, context: Context, first_slot: int, hashes: list[BlockHash], tags: Tags) -> None:
+        """Cache the blocks that a context has sealed, from `first_slot` on."""
         blocks = {block_hash.key: context.sealed(first_slot + i) for i, block_hash in enumerate(hashes)}
-        self._memory_tier.update(blocks)
+        self._memory.update(blocks)
         if not tags.holders:  # a prompt's last page is computed even when it is stored
-            hashes = [
-                block_hash
-                for block_hash, matches in zip(hashes, self._session.find(hashes), strict=True)
-                if not matches
-            ]
+            hashes = [each for each, found in zip(hashes, self._session.find(hashes), strict=True) if not found]
         if hashes:
             segment = Segment(hashes, [blocks[block_hash.key].bytes() for block_hash in hashes])
             self._session.put(segment, "pages", context.length - segment.tokens, tags)

@@ -26,11 +26,10 @@ def state_hash(key: bytes) -> BlockHash:
 
 
 class Checkpoints:
-    def __init__(
-        self, engine: PagedEngine, session: CacheSession, memory_tier: MemoryTier, earlier_tier: MemoryTier
-    ) -> None:
-        self._engine, self._session = engine, session
-        self._memory_tier, self._earlier_tier = memory_tier, earlier_tier
+    """Decides where a prompt gets checkpoints, and saves, loads and thins them."""
+
+    def __init__(self, engine: PagedEngine, session: CacheSession, memory: MemoryTier) -> None:
+        self._engine, self._session, self._memory = engine, session, memory
 
     def load(self, context: Context, block_hash: BlockHash, tags: Tags) -> bool:
         for match in self._session.find([block_hash])[0]:
@@ -39,7 +38,7 @@ class Checkpoints:
                     self._session.use(match.segment, tags)
                     return True
                 self._session.reject(match.segment, "the engine refused its state")
-        state = self._memory_tier.get(block_hash.key, self._earlier_tier.get(block_hash.key))
+        state = self._memory.get(block_hash.key)
         if state is None or isinstance(state, KVBlock):
             return False
         self._hold(block_hash, state)
@@ -61,9 +60,7 @@ class Checkpoints:
             if reached > start:  # an earlier one must stay for as long as its blocks
                 for match in matches:
                     self._session.use(match.segment, plan.tags[at])
-            elif (matches or block_hash.key in self._memory_tier or block_hash.key in self._earlier_tier) and self.load(
-                context, block_hash, plan.tags[at]
-            ):
+            elif (matches or block_hash.key in self._memory) and self.load(context, block_hash, plan.tags[at]):
                 reached = at + 1
         return reached
 
@@ -99,10 +96,11 @@ class Checkpoints:
         return [at for at, block_hash in enumerate(plan.hashes) if not endings.isdisjoint(block_hash.tokens)]
 
     def _hold(self, block_hash: BlockHash, state: Blob) -> None:
-        self._memory_tier.pop(block_hash.key, None)
-        self._memory_tier[block_hash.key] = state
-        for key in [key for key, held in self._memory_tier.items() if not isinstance(held, KVBlock)][:-MOST_IN_MEMORY]:
-            del self._memory_tier[key]
+        own = self._memory.maps[0]
+        own.pop(block_hash.key, None)
+        own[block_hash.key] = state
+        for key in [key for key, held in own.items() if not isinstance(held, KVBlock)][:-MOST_IN_MEMORY]:
+            del own[key]
 
 
 def _next_chunk(plan: Plan, end: int) -> bool:

@@ -39,16 +39,15 @@ class PagedKVCache(KVCache):
         session: CacheSession,
         total: int,
         emit: Emit,
-        earlier_tier: MemoryTier | None = None,
+        memory: MemoryTier | None = None,
     ) -> None:
-        """Start an empty sequence. `earlier_tier` is the `memory_tier` of an earlier request that stored nothing."""
+        """Start an empty sequence. What it computes is also put in `memory`, since it may not be stored."""
         super().__init__(salt, session, total, emit)
-        self.memory_tier: MemoryTier = {}  # what was read here, which may not have been stored
+        memory = MemoryTier() if memory is None else memory
         self.drafts = not engine.recurrent
         self._engine, self._pages = engine, pages
-        tiers = (self.memory_tier, {} if earlier_tier is None else earlier_tier)
-        self._blocks = BlockManager(engine.shape, pages.size, session, *tiers)
-        self._checkpoints = Checkpoints(engine, session, *tiers) if engine.recurrent else None
+        self._memory, self._blocks = memory, BlockManager(engine.shape, pages.size, session, memory)
+        self._checkpoints = Checkpoints(engine, session, memory) if engine.recurrent else None
         self._context = engine.new_context(pages)
         self._tail: tuple[bytes, list[int], Tags] | None = None  # the prompt's short last page, and its key
         self._prompt_tokens = 0
@@ -89,7 +88,7 @@ class PagedKVCache(KVCache):
 
     def prefill_chunk(self, prefix: list[int], part: Part) -> Work[None]:
         yield from self._prefill_apart(prefix, part)
-        self.memory_tier.clear()  # a large pack would not fit in memory
+        self._memory.clear()  # a large pack would not fit in memory
 
     def decode(self, token: int, *drafts: int) -> Step:
         assert self.drafts or not drafts
@@ -117,7 +116,7 @@ class PagedKVCache(KVCache):
             hashes = self._hash_blocks(key, [*tokens, *decoded])
             first_slot = self._context.slots - len(hashes)
             sealed = [block_hash for block_hash in hashes if self._closed or len(block_hash.tokens) == self._pages.size]
-            self._blocks.keep(self._context, first_slot, sealed, tags)
+            self._blocks.insert(self._context, first_slot, sealed, tags)
             if self._checkpoints and self._goes_on:
                 state = self._engine.save_state(self._context) if len(sealed) == len(hashes) else self._border
                 # A template may drop an answer's reasoning, so a chat holds this only once a turn has used it.
@@ -131,7 +130,7 @@ class PagedKVCache(KVCache):
         return (len(self._tail[1]) + self._context.length - self._prompt_tokens) % self._pages.size == 0
 
     def _copies(self, prefix: list[int], part: Part) -> list[_ChunkCopy]:
-        """Our own first. What the pack's owner read or imported serves everyone.
+        """List where a chunk may be stored: our own copy, then what its pack's owner read or imported.
 
         What we read stays in our own namespace, where nobody else can tell from it what we asked about.
         """
@@ -148,7 +147,7 @@ class PagedKVCache(KVCache):
         return copies
 
     def _is_listed(self, copy: _ChunkCopy) -> bool:
-        return all(self.session.find(copy.hashes + [copy.state] * self._engine.recurrent))
+        return all(self.session.find([*copy.hashes, copy.state] if self._engine.recurrent else copy.hashes))
 
     def _is_lent(self, prefix: list[int], part: Part) -> bool:
         """Whether only another's reading of the chunk is stored."""
@@ -156,11 +155,11 @@ class PagedKVCache(KVCache):
         return any(map(self._is_listed, others)) and not self._is_listed(ours)
 
     def _find_chunk(self, prefix: list[int], part: Part) -> Work[tuple[_ChunkCopy, list[KVBlock]] | None]:
-        """A reading that is stored whole. Our context takes on its recurrent state."""
+        """Find a copy of the chunk that is stored whole. Our context takes on its recurrent state."""
         copies = self._copies(prefix, part)
         yield from self._turn([block_hash for copy in copies for block_hash in copy.hashes])
         for copy in filter(self._is_listed, copies):
-            blocks = self._blocks.stored(copy.hashes, len(prefix), copy.tags)
+            blocks = self._blocks.match_prefix(copy.hashes, len(prefix), copy.tags)
             if len(blocks) == len(copy.hashes) and (
                 not self._checkpoints or self._checkpoints.load(self._context, copy.state, copy.tags)
             ):
@@ -209,11 +208,11 @@ class PagedKVCache(KVCache):
         return logits
 
     def _attach(self, context: Context, plan: Plan, start: int) -> tuple[int, int]:
-        """Returns the place that the context reaches with no reading, and the place up to which there are blocks."""
+        """Attach cached blocks. Returns the place that the context reaches, and that up to which there are blocks."""
         blocks: list[KVBlock] = []
         for first, end in plan.parts(start, plan.reusable):
             position = context.length + plan.tokens(start, first)
-            blocks += self._blocks.stored(plan.hashes[first:end], position, plan.tags[first])
+            blocks += self._blocks.match_prefix(plan.hashes[first:end], position, plan.tags[first])
             if start + len(blocks) < end:
                 break
         stored = start + len(blocks)
@@ -234,6 +233,7 @@ class PagedKVCache(KVCache):
             end = start + len(tokens) // self._pages.size
         else:
             context.close()
-        self._blocks.keep(context, first_slot + stored - start, plan.hashes[stored:end], plan.tags[start])
-        self._count(computed=len(tokens) * (start >= plan.uncounted))
+        self._blocks.insert(context, first_slot + stored - start, plan.hashes[stored:end], plan.tags[start])
+        if start >= plan.uncounted:
+            self._count(computed=len(tokens))
         return logits

@@ -9,7 +9,7 @@ from byheart.store import BlockHash, Tags
 
 @dataclass
 class Plan:
-    """Places in it are counts of blocks."""
+    """The block hashes of some parts of a prompt, with their tags. A place in it is a count of blocks."""
 
     hashes: list[BlockHash] = field(default_factory=list)
     tags: list[Tags] = field(default_factory=list)  # of each block
@@ -24,7 +24,7 @@ class Plan:
 
     @property
     def reusable(self) -> int:
-        return len(self.hashes) - self.open_end
+        return len(self.hashes) - 1 if self.open_end else len(self.hashes)
 
     def parts(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """The range, cut where parts end."""

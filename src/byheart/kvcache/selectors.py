@@ -44,7 +44,7 @@ def selector_name(origin: str) -> str:
 
 
 def resolve_pages(text: str, engine: Engine, home: Path, progress: Callable[[str], None] | None = None) -> PageFormat:
-    """The user's own selector comes before a shipped one, and that before the probe's."""
+    """Parse a page format, and give it the user's own selector, or else a shipped one, or else the probe's."""
     pages = PageFormat.parse(text)
     if not (pages.profile and isinstance(engine, PagedEngine)):
         return pages

@@ -14,6 +14,8 @@ from byheart.store import BlockHash, DamagedError, Match, Origin, Segment, Store
 
 
 class CacheSession:
+    """Finds, opens and writes segments for one request, and collects the notes on what went wrong."""
+
     def __init__(
         self,
         store: Store,
@@ -28,7 +30,8 @@ class CacheSession:
     ) -> None:
         """With `strict`, a failure to write is raised: storing is the job's whole purpose.
 
-        With a `writer`, changes are made later, on its thread, and `wait` must follow the last.
+        With a `writer`, changes are made later, on its thread, and `wait` must follow the last. Nothing is stored
+        for a pack, memory or chat that has been removed since the request `began`.
         """
         self.notes: list[str] = []
         self.writes = writes
@@ -96,7 +99,7 @@ class CacheSession:
         *,
         after: bytes | None = None,
     ) -> None:
-        """A recurrent state is looked for with the block that it comes `after`."""
+        """Store a segment. A recurrent state is looked for with the block that it comes `after`."""
         origin = Origin(kind, self._model, depth, self._now, self._namespace)
         tags = Tags(tags.holders, tags.sources | self._sources)
 
@@ -119,7 +122,7 @@ class CacheSession:
             self._change(lambda: self._store.use(used, self._now))
 
     def wait(self) -> None:
-        """Until every change has been made."""
+        """Wait until every change has been made."""
         changes, self._changes = self._changes, deque()
         wait(changes)
         for change in changes:

@@ -18,6 +18,8 @@ OPENING_TOKENS = 8  # a template may render the opening of the assistant's turn 
 
 
 class SnapshotKVCache(KVCache):
+    """Restores the snapshot that shares the longest prefix with a prompt, and prefills the rest."""
+
     def __init__(
         self,
         engine: SnapshotEngine,
@@ -89,14 +91,14 @@ class SnapshotKVCache(KVCache):
         stops = self._ends | set(range(CHECKPOINT_BLOCKS, len(hashes) - LOST_BLOCKS, CHECKPOINT_BLOCKS))
         if self._open_end and not self._engine.trimmable:  # what the next turn of a chat will go on from
             short = len(hashes[-1].tokens) < OPENING_TOKENS and len(hashes) - 1 not in self._ends
-            stops.add(len(hashes) - 1 - short)
+            stops.add(len(hashes) - 2 if short else len(hashes) - 1)
         return stops
 
     def _cover(self, parts: Sequence[Part], prefix: list[int]) -> Work[Logits | None]:
         stops = self._plan(parts, prefix)
         hashes, logits = self._hashes, None
         budget = yield from self._turn(hashes)
-        done = self._restore(hashes[: len(hashes) - self._open_end])
+        done = self._restore(hashes[:-1] if self._open_end else hashes)
         self._count(cached=_tokens(hashes[:done]))
         while True:
             self._held = done
@@ -134,7 +136,7 @@ class SnapshotKVCache(KVCache):
         return count
 
     def _load(self, match: Match, hashes: list[BlockHash]) -> int:
-        """Returns how many of `hashes` the engine may then be taken to hold."""
+        """Restore a snapshot. Returns how many of `hashes` the engine may then be taken to hold."""
         if segment := self.session.open(match._replace(place=0), hashes[: match.place + 1]):
             if self._engine.restore(segment.blobs[0]):
                 return match.place + 1
@@ -147,7 +149,7 @@ class SnapshotKVCache(KVCache):
             self._spare = (len(hashes), self._engine.save())
 
     def _save(self, hashes: list[BlockHash]) -> None:
-        """The engine must hold exactly `hashes`. A chunk's end gets a snapshot even if a longer one would serve."""
+        """Store the engine's state, which holds exactly `hashes`. A chunk's end gets one even if a longer serves."""
         if not hashes or not self.session.writes or hashes == self._saved:
             return
         if any(

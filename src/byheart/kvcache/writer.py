@@ -31,7 +31,7 @@ class StoreWriter:
         self._thread.start()
 
     def submit(self, make: Callable[[], None], keys: Collection[bytes] = (), size: int = 0) -> Future[None]:
-        """`make` adds about `size` bytes, for the blocks that have `keys`."""
+        """Queue `make`, which adds about `size` bytes for the blocks that have `keys`."""
         write = _Write(make, keys, size)
         with self._lock:
             self._pending |= dict.fromkeys(keys, write.done)

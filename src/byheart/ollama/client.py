@@ -46,7 +46,7 @@ def find_address(setting: str | None) -> str:
 
 
 class Client:
-    """Safe to call from any thread."""
+    """Calls Ollama, and turns its failures into byheart's errors. Safe to call from any thread."""
 
     def __init__(self, address: str, model: str) -> None:
         url = httpx2.URL(address)

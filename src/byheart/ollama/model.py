@@ -18,7 +18,7 @@ _MAY_BE_CONTROL = re.compile(r"<[^\s<>]{1,80}>|\[/?[A-Z_]{1,80}\]")
 
 
 class OllamaModel:
-    """Safe to call from any thread."""
+    """A model on an Ollama server that is new enough to run it. Safe to call from any thread."""
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.client = name, Client(find_address(settings.ollama_host), name)
@@ -57,7 +57,7 @@ class OllamaModel:
 
     @functools.cached_property
     def _controls(self) -> list[str]:
-        """They come with the whole vocabulary, so they are not fetched until a text may have one."""
+        """The control tokens. They come with the whole vocabulary, so they are fetched only when needed."""
         info = self.client.ask("/api/show", {"model": self.name, "verbose": True}).get("model_info") or {}
         tokens, kinds = (info.get(f"tokenizer.ggml.{field}") or () for field in ("tokens", "token_type"))
         controls = {token for token, kind in zip(tokens, kinds, strict=False) if kind == _CONTROL}
@@ -74,7 +74,7 @@ class OllamaModel:
         return version
 
     def _loaded_context(self) -> int:
-        """That of the model if it is loaded already, perhaps by an earlier command."""
+        """The `num_ctx` of the model if it is loaded already, perhaps by an earlier command."""
         names = (self.name.lower(), f"{self.name.lower()}:latest")
         loaded = self.client.ask("/api/ps").get("models") or ()
         return max((each.get("context_length", 0) for each in loaded if each["name"].lower() in names), default=0)

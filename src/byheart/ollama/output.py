@@ -28,7 +28,7 @@ class OllamaOutput:
         return round(1e9 * self.usage.completion_tokens / nanoseconds, 2) if nanoseconds else 0.0
 
     def take(self, line: Mapping[str, Any]) -> Iterator[Event]:
-        """A line of /api/chat has a message, and one of /api/generate has its fields at the top."""
+        """Yield a line's events. One of /api/chat has a message, and one of /api/generate has its fields on top."""
         said, prompt = line.get("message", line), self.usage.prompt_tokens
         if not self.usage.completion_tokens:
             yield Progress(prompt, prompt, 0)

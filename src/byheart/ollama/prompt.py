@@ -38,7 +38,7 @@ class OllamaPrompt:
 
 
 class OllamaPrompter:
-    """Safe to call from any thread."""
+    """Builds the bodies that Ollama is sent. Safe to call from any thread."""
 
     def __init__(self, model: OllamaModel, settings: Settings) -> None:
         self._model, self._settings = model, settings
@@ -48,7 +48,7 @@ class OllamaPrompter:
         return pack.characters <= budget * MOST_CHARACTERS_A_TOKEN and estimate_tokens(pack.text()) <= budget
 
     def prompts(self, request: Request, check: Check) -> Iterator[OllamaPrompt]:
-        """Ever shorter ones, for as long as Ollama refuses them. Then the error for a prompt that cannot fit."""
+        """Yield ever shorter prompts, for as long as Ollama refuses them. Then raise `WindowError`."""
         self._require_supported(request)
         window, is_short = self._model.window, functools.cache(self.takes_whole)
         for history in histories(request, window, window * MOST_CHARACTERS_A_TOKEN):
@@ -110,7 +110,7 @@ class OllamaPrompter:
         return OllamaPrompt(route, body | _given(extras), tokens, plan, retriever, notes)
 
     def _options(self, request: Request) -> dict[str, Any]:
-        """Every option of sampling is sent, so that a request means the same on every engine."""
+        """Return Ollama's `options`. All of sampling is sent, so that a request means the same on every engine."""
         sampling, settings = request.sampling, self._settings
         same = [name for name in SAMPLING_OPTIONS if name not in ("repeat_window", "seed", "logit_bias")]
         return _given(

@@ -18,7 +18,7 @@ SharedJob = TypeVar("SharedJob", bound=Claim)
 
 
 class Fairness:
-    """It is told of every round, and picks the jobs. With one namespace, slots go to the first that came."""
+    """Picks the jobs that get a slot or a turn to prefill. With one namespace, slots go to the first that came."""
 
     def __init__(self) -> None:
         self.round = 0
@@ -38,15 +38,14 @@ class Fairness:
         if most > slots[newcomer.namespace] + 1:
             return next(job for job in reversed(active) if job.namespace == largest)
         oldest = active[0]
-        return (
-            oldest if not slots[newcomer.namespace] and self.round - oldest.admitted_at >= TIME_SLICE_ROUNDS else None
-        )
+        overdue = self.round - oldest.admitted_at >= TIME_SLICE_ROUNDS
+        return oldest if overdue and not slots[newcomer.namespace] else None
 
     def admit(self, job: Claim) -> None:
         job.admitted_at = self._admitted[job.namespace] = self.round
 
     def next_to_prefill(self, prefills: Sequence[tuple[int, SharedJob]]) -> SharedJob:
-        """Namespaces take turns. `prefills` are the jobs, oldest first, each with the tokens that it has left."""
+        """Pick a job, from each namespace in turn. `prefills` are the jobs, oldest first, with their tokens left."""
         namespace = min((job.namespace for _, job in prefills), key=self._prefilled.__getitem__)
         own = [entry for entry in prefills if entry[1].namespace == namespace]
         self._prefilled[namespace] = self.round

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from byheart.chat.chunks import chat_tag
@@ -20,7 +20,7 @@ from byheart.kvcache.session import CacheSession
 from byheart.kvcache.snapshots import SnapshotKVCache
 from byheart.kvcache.writer import StoreWriter
 from byheart.packs import PackFile
-from byheart.pages import LAYOUT_VERSION, PageFormat
+from byheart.pages import LAYOUT_VERSION, KVBlock, PageFormat
 from byheart.protocol import Answer, Request, Source, Timings, Usage
 from byheart.runtime.base import BaseRunner
 from byheart.runtime.generation import Generation
@@ -32,6 +32,7 @@ from byheart.runtime.trace import (
 )
 from byheart.settings import Settings
 from byheart.store import BlockHash, Store
+from byheart.store.segments import Blob
 from byheart.work import Emit, Job, Leave, Work
 
 NAMESPACES_KEPT = 4
@@ -62,7 +63,7 @@ class Runner(BaseRunner):
             raise
         self.writer = StoreWriter()
         # What each namespace's last unstored request left in memory, so that such a chat avoids re-reading.
-        self._memory_tiers: dict[str, MemoryTier] = {}
+        self._memory_tiers: dict[str, MutableMapping[bytes, KVBlock | Blob]] = {}
         self._live: list[BlockHash] = []  # what a snapshot engine's one sequence holds
         self._load_ms = since(started)  # reported by the first answer
         name = parse_name(settings.model).name
@@ -202,11 +203,10 @@ class Runner(BaseRunner):
         assert isinstance(self.engine, PagedEngine)
         if session.writes:
             return PagedKVCache(self.engine, self.pages, salt, session, total, emit)
-        earlier = self._memory_tiers.pop(salt.namespace, {})
-        cache = PagedKVCache(self.engine, self.pages, salt, session, total, emit, earlier)
-        self._memory_tiers[salt.namespace] = cache.memory_tier
+        memory = MemoryTier({}, self._memory_tiers.pop(salt.namespace, {}))
+        self._memory_tiers[salt.namespace] = memory.maps[0]
         self._memory_tiers = dict(list(self._memory_tiers.items())[-NAMESPACES_KEPT:])
-        return cache
+        return PagedKVCache(self.engine, self.pages, salt, session, total, emit, memory)
 
     def _holding(self, adapter: Adapter | None) -> AbstractContextManager[None]:
         return self.engine.holding(adapter) if adapter else nullcontext()

@@ -1,4 +1,4 @@
-"""One thread that runs a model's jobs together: a token for each that decodes, and a slice for one that reads."""
+"""One thread that runs a model's jobs together: a token for each that decodes, and a slice for one that prefills."""
 
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait

@@ -1,4 +1,4 @@
-"""Guesses an answer's next tokens from where its last few stood before, in the prompt or in itself.
+"""Speculative decoding by n-gram lookup: drafts are what followed an answer's last tokens where they stood before.
 
 A guess is only ever compared with the token that the sampler chose, so it changes no answer and no distribution.
 """
@@ -17,7 +17,7 @@ PRIOR_WEIGHT = 4
 
 
 class NgramDrafter:
-    """Its choices depend on the tokens alone, never on a clock, so that a request can be repeated."""
+    """Drafts tokens for one answer. It goes by the tokens alone, never by a clock, so a request can be repeated."""
 
     def __init__(self, prompt: Sequence[int], overhead: float = 0) -> None:
         self._overhead = overhead
@@ -30,16 +30,16 @@ class NgramDrafter:
         """Follow the answer by one token. Guesses that were not worth a try are scored too, which is free."""
         right = bool(self._match) and self._tokens[self._source] == token
         if self._match:
-            self._right[self._match - 1] += right
             self._tried[self._match - 1] += 1
         self._tokens = np.append(self._tokens, np.int32(token))
         if right:
+            self._right[self._match - 1] += 1
             self._source, self._match = self._source + 1, min(self._match + 1, LONGEST_MATCH)
         else:
             self._search()
 
     def draft(self, most: int) -> list[int]:
-        """As many tokens as give the most answer for the time."""
+        """Draft as many tokens as give the most answer for the time."""
         count, chance, expected, best = 0, 1.0, 1.0, 1.0
         for ahead in range(min(most, MOST_DRAFTS, len(self._tokens) - self._source) if self._match else 0):
             length = min(self._match + ahead, LONGEST_MATCH) - 1

@@ -46,7 +46,7 @@ class Access:
                 raise InputError(f"{origin!r} is no origin. Give a scheme and a host, as in http://localhost:3000.")
 
     def check_host(self, headers: Headers) -> None:
-        """A page can point its own name at this machine, and would then count as the same origin."""
+        """Refuse an unknown Host. A page can point its own name at this machine, to count as the same origin."""
         name = host_name(headers.get("host", ""))
         try:
             address = ipaddress.ip_address(name)
@@ -57,7 +57,7 @@ class Access:
             raise APIError(403, f"The server does not answer to the host {name[:100]!r}. Start it with --allow-host.")
 
     def check_origin(self, headers: Headers, path: str) -> str | None:
-        """Returns what a foreign page that is allowed must be told, in the operator's spelling."""
+        """Refuse another site's page, unless it is allowed. Returns that one's origin, as the operator spelled it."""
         origin = headers.get("origin", "").lower()
         if not origin:
             # Images, scripts and frames are fetched with no Origin. A link to the page is harmless.
@@ -86,6 +86,8 @@ class Access:
 
 
 class Gate:
+    """Middleware that checks a request's host, origin, key and size, and gives every error its API's shape."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
 

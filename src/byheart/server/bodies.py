@@ -112,7 +112,7 @@ class Body(JsonObject):
         return OWN_FIELDS[own] if own else super().meant(name)
 
     def make_call(self, messages: Sequence[Message], notes: Iterable[str], sampling: JsonObject, **fields: Any) -> Call:
-        """`sampling` has fields that are named as Sampling's are, with its API's defaults."""
+        """Make the call. `sampling` has fields that are named as `Sampling`'s are, with its API's defaults."""
         values = {name: getattr(sampling, name) for name in SAMPLING_OPTIONS if name in type(sampling).model_fields}
         given = sampling.model_fields_set & values.keys() | {name for name in fields if fields[name] not in (None, [])}
         notes = list(dict.fromkeys([*notes, *self.unknown()]))
@@ -171,7 +171,7 @@ def text_of(parts: Sequence[ContentPart], field: str, role: str, notes: list[str
 
 
 def require_small_arguments(arguments: Iterable[str | Json]) -> None:
-    """Calls bring JSON inside strings, which the body's own count has passed over."""
+    """Limit the JSON inside calls' strings, which the body's own count has passed over."""
     require_few_values("".join(each for each in arguments if isinstance(each, str)).encode())
 
 

@@ -21,21 +21,28 @@ _TYPES = {
 
 
 class APIError(ByheartError):
-    def __init__(self, status: int, message: str, *, code: str | None = None, field: str | None = None) -> None:
+    """An error with its HTTP status, which can be written in the shape of each API."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        code: str | None = None,
+        field: str | None = None,
+        overflow: WindowError | None = None,
+    ) -> None:
         super().__init__(message)
-        self.status, self.code, self.field = status, code, field
-        self.overflow: WindowError | None = None
+        self.status, self.code, self.field, self.overflow = status, code, field, overflow
 
     @classmethod
     def of(cls, error: Exception, namespace: str = "") -> "APIError":
-        """`namespace` is a key's, whose holder is not told where the operator's files are."""
+        """Give any error its status. A key, which has a `namespace`, is not told where the operator's files are."""
         match error:
             case APIError():
                 return error
             case WindowError():
-                api_error = cls(400, str(error), code=OVERFLOW, field="messages")
-                api_error.overflow = error
-                return api_error
+                return overflow(error, "messages")
             case InputError():
                 return cls(400, str(error))
             case NotFoundError():
@@ -89,6 +96,10 @@ class Gone(APIError):
 
 def wrong(field: str, message: str) -> APIError:
     return APIError(400, f"{field}: {message}", field=field)
+
+
+def overflow(error: WindowError, field: str) -> APIError:
+    return APIError(400, str(error), code=OVERFLOW, field=field, overflow=error)
 
 
 def stopping() -> APIError:

@@ -11,7 +11,7 @@ _M_ARENA_MAX = -8  # of glibc's mallopt
 
 
 def keep_flat() -> None:
-    """Call this before any thread starts."""
+    """Tune the garbage collector and malloc for a long life. Call this before any thread starts."""
     # A command hardly collects garbage, since it soon ends. In a server each request's cycles would pile up.
     gc.set_threshold(GC_THRESHOLD)
     # glibc gives threads up to eight heaps a core, and each stays as large as it has ever been.

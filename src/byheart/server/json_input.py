@@ -22,7 +22,7 @@ def load_json(data: bytes) -> Any:
 
 
 def require_few_values(data: bytes) -> None:
-    """Counts them without parsing. What stands inside a string is text, and does not count."""
+    """Refuse JSON with too many values, without parsing. What stands inside a string is text, and does not count."""
     if _values(data) <= MOST_VALUES:
         return
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")

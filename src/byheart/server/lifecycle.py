@@ -37,7 +37,7 @@ class _Server(uvicorn.Server):
 
 
 def find_address(host: str) -> IPv4Address | IPv6Address:
-    """IPv4, where a name has both kinds."""
+    """Resolve a host, to IPv4 where it has both kinds of address."""
     try:
         return ip_address(min(socket.getaddrinfo(host, None), key=lambda found: found[0])[4][0])
     except (OSError, UnicodeError) as error:

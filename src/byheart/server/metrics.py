@@ -10,7 +10,7 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
-    """`whole` adds what concerns the whole process, which would tell one key of another's work."""
+    """One caller's metrics. `whole` adds those of the whole process, which would tell one key of another's work."""
 
     def __init__(self, pool: Pool, *, whole: bool) -> None:
         self._registry = registry = CollectorRegistry()
@@ -37,7 +37,7 @@ class Metrics:
             ProcessCollector(registry=registry)
 
     def ended(self, end: Answer | Exception | None) -> None:
-        """None is a request that was refused before it reached a model."""
+        """Count a request by its end. None is one that was refused before it reached a model."""
         self.active.dec()
         failure = "cancelled" if isinstance(end, Gone) else "error" if end else "refused"
         self._requests.labels(end.finish_reason if isinstance(end, Answer) else failure).inc()

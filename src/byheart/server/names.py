@@ -23,6 +23,8 @@ class UnknownModel(APIError):
 
 
 class Names:
+    """Lists the models and roles that clients may name, and finds what a name stands for."""
+
     def __init__(self, settings: Settings, roles: Roles) -> None:
         self._settings, self._roles = settings, roles
         self.default = public_name(parse_name(settings.model).name)

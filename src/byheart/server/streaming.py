@@ -86,7 +86,10 @@ class Mailbox(Generic[Item]):
 
 
 async def respond(http: Http, parse: Callable[[bytes], Asked], make_writer: Callable[[Asked], Writer]) -> Response:
-    """The status line waits for the job, so that a fault of the request gets its own status, unless a load is slow."""
+    """Answer one call, whole or as a stream. `parse` reads its body, and the writer speaks its API.
+
+    The status line waits for the job, so that a fault of the request gets its own status, unless a load is slow.
+    """
     caller, data = Caller.of(http), await http.body()
     metrics, events = caller.metrics, Mailbox[Event | Exception]()
     answers: list[Answer] = []
@@ -108,8 +111,8 @@ async def respond(http: Http, parse: Callable[[bytes], Asked], make_writer: Call
         with caller.building:
             check()
             body = parse(data)
-            writer = make_writer(body)
-            writer.model, settings, request = caller.resolve(body.call())
+            shown, settings, request = caller.resolve(body.call())
+            writer = make_writer(body.model_copy(update={"model": shown}))
         # For agents that always send "store": false, and let their user add only a header.
         if http.headers.get("x-byheart-store") == "true":
             request = dataclasses.replace(request, store=True)
@@ -197,7 +200,7 @@ def extras(answer: Answer) -> Json:
 def public_trace(trace: Json) -> Json:
     """A trace without the places of files, which a note has when it quotes an error."""
     notes = [_FOLDERS.sub("", note) for note in trace.get("notes", ())]
-    shown = trace | {"model": public_name(trace["model"]), "notes": notes}
+    shown = trace | {"model": trace["model"] and public_name(trace["model"]), "notes": notes}
     if adapter := trace.get("adapter"):
         shown["adapter"] = adapter | {"name": public_name(adapter["name"])}
     return shown
@@ -208,7 +211,7 @@ def new_id(prefix: str) -> str:
 
 
 def dump(item: object) -> str:
-    """In ASCII, since some clients split a stream at Unicode's own line breaks too."""
+    """Write JSON in ASCII, since some clients split a stream at Unicode's own line breaks too."""
     return json.dumps(item, separators=(",", ":"), default=str)
 
 

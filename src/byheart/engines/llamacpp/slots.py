@@ -17,7 +17,7 @@ HEADER_BYTES = 20
 
 
 class StateSlots:
-    """A context keeps its sequence between steps. When they run out, the idlest context's state is copied aside."""
+    """Gives each context one of llama.cpp's sequences. When they run out, the idlest one's state is copied aside."""
 
     def __init__(self, decoder: Decoder, count: int) -> None:
         """The decoder must have just run sequence 0, whose state shows what one looks like."""
@@ -30,10 +30,8 @@ class StateSlots:
     def of(self, context: Context) -> int:
         """The sequence that holds the context's state, ready for its next step."""
         if context in self._assigned:
-            if llama.llama_memory_seq_pos_max(self._decoder.memory, self._assigned[context]) in (
-                -1,
-                context.length - 1,
-            ):
+            last = llama.llama_memory_seq_pos_max(self._decoder.memory, self._assigned[context])
+            if last in (-1, context.length - 1):
                 slot = self._assigned[context] = self._assigned.pop(context)
                 return slot
             self._set_aside(context)  # llama.cpp refuses a gap in positions

@@ -21,7 +21,7 @@ router = APIRouter()
 
 
 class MessageWriter(Writer):
-    """message_start has the prompt's counts, so it waits for the first token or beat. message_delta corrects them."""
+    """Writes a message. message_start has the prompt's counts, so it waits for the first token or beat."""
 
     def __init__(self, body: MessagesRequest) -> None:
         super().__init__(body)

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from byheart.errors import WindowError
 from byheart.protocol import Answer, Event, Reasoning, Text, ToolCall
 from byheart.server.bodies import Json
-from byheart.server.errors import APIError
+from byheart.server.errors import APIError, overflow
 from byheart.server.openai.protocol import token_logprobs
 from byheart.server.openai.responses_protocol import CUSTOM_INPUT, ResponsesRequest
 from byheart.server.streaming import EVENT_STREAM, Writer, extras, new_id, respond
@@ -22,7 +22,7 @@ router = APIRouter()
 
 
 class ResponseWriter(Writer):
-    """Events share the objects that are still being built, so each must be written before the next is made."""
+    """Builds the response. Its events share objects still being built, so each is written before the next is made."""
 
     def __init__(self, body: ResponsesRequest) -> None:
         super().__init__(body)
@@ -172,11 +172,9 @@ async def create_response(http: Http) -> Response:
     try:
         return await respond(http, ResponsesRequest.parse, make_writer)
     except WindowError as error:
-        api_error, writer = APIError.of(error), writers[0]
-        api_error.field = "input"
+        api_error, writer = overflow(error, "input"), writers[0]
         # Codex takes any 400 for a bad request. It compacts only when the stream itself reports the overflow.
-        if writer.stream and any(
-            "codex" in http.headers.get(name, "").lower() for name in ("originator", "user-agent")
-        ):
+        is_codex = any("codex" in http.headers.get(name, "").lower() for name in ("originator", "user-agent"))
+        if writer.stream and is_codex:
             return Response(writer.frames([*writer.opening(), *writer.failure(api_error)]), media_type=EVENT_STREAM)
         raise api_error from error

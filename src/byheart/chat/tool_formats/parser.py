@@ -7,7 +7,7 @@ from typing import Any
 
 from byheart.chat.reasoning import undecided
 from byheart.chat.schemas import parameter_schemas, types_of
-from byheart.chat.tool_formats import FUNCTION_END, PARAMETER, PARAMETER_END, ToolFormat
+from byheart.chat.tool_formats.base import FUNCTION_END, PARAMETER, PARAMETER_END, ToolFormat
 from byheart.protocol import Tool, ToolCall
 
 _PARAMETER = re.compile(f"{PARAMETER}(.*?)>\n(.*?){PARAMETER_END}", re.DOTALL)
@@ -19,13 +19,13 @@ _SKIPPER = json.JSONDecoder(parse_int=str)
 class ToolParser:
     """Passes text through up to the first call, and gives each call once its arguments are whole."""
 
-    def __init__(self, form: ToolFormat, tools: Sequence[Tool], *, after_text: bool) -> None:
+    def __init__(self, tool_format: ToolFormat, tools: Sequence[Tool], *, after_text: bool) -> None:
         """Unless calls may come `after_text`, text that does not start with one has none."""
-        self._form, self._after_text = form, after_text
+        self._format, self._after_text = tool_format, after_text
         self._tools = {tool.name: tool for tool in tools}
-        self._openers = form.openers(list(self._tools))
-        before = [*map("".join, form.starts), *filter(None, [form.between])]
-        self._header = re.compile(f"(?:{_any_of(before)})({_any_of(list(self._tools))}){re.escape(form.middle)}")
+        self._openers = tool_format.openers(list(self._tools))
+        before = [*map("".join, tool_format.starts), *filter(None, [tool_format.between])]
+        self._header = re.compile(f"(?:{_any_of(before)})({_any_of(list(self._tools))}){re.escape(tool_format.middle)}")
         self._held = ""
         self._count = 0
         self.begun = False
@@ -33,13 +33,13 @@ class ToolParser:
     @property
     def unfinished(self) -> bool:
         """Whether the text stops inside a call."""
-        return self.begun and not (self._count and self._form.end.startswith(self._held))
+        return self.begun and not (self._count and self._format.end.startswith(self._held))
 
     def feed(self, text: str, *, final: bool = False) -> tuple[str, list[ToolCall]]:
         self._held += text
         said = "" if self.begun else self._text(final)
         calls = []
-        while self.begun and (">" if self._form.xml else "}") in text and (call := self._call()):
+        while self.begun and (">" if self._format.xml else "}") in text and (call := self._call()):
             calls.append(call)
         return said, calls
 
@@ -61,7 +61,7 @@ class ToolParser:
         if not header:
             return None
         rest = self._held[header.end() :]
-        read = _read_xml(rest, self._tools[header[1]]) if self._form.xml else _read_json(rest)
+        read = _read_xml(rest, self._tools[header[1]]) if self._format.xml else _read_json(rest)
         if not read:
             return None
         arguments, self._held = read
