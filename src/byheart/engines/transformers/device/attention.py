@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from byheart.engines.transformers.device.context import DeviceContext, ReservedRun
-from byheart.engines.transformers.device.layer import NO_WINDOW, Backend, Layer
+from byheart.engines.transformers.device.layer import NO_WINDOW, AttentionBackend, Layer
 from byheart.engines.transformers.device.plain import PlainBackend
 from byheart.pages import Rope
 
@@ -21,7 +21,7 @@ class DeviceAttention:
         self.backend = backend or ("triton" if self.device.type == "cuda" and not self.note else "torch")
         # After `begin`: a CUDA graph of the `attend` calls serves every batch with the same one. None has no graph.
         self.signature: Hashable = None
-        self._backend: Backend = PlainBackend()
+        self._backend: AttentionBackend = PlainBackend()
         if self.backend == "triton":
             from byheart.engines.transformers.device.launch import TritonBackend
 

@@ -36,7 +36,7 @@ class Layer:
         return table
 
 
-class Backend(Protocol):
+class AttentionBackend(Protocol):
     def begin(self, runs: Sequence[ReservedRun], group: int) -> Hashable:
         """Gives all that the launches of a layer depend on, besides device memory; None if they cannot be replayed."""
 
