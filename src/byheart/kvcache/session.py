@@ -1,6 +1,5 @@
 """One request's dealings with the store. A fault of the store is a miss and a note, never a failed answer."""
 
-import hashlib
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -8,35 +7,15 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Literal
 
-import numpy as np
-
 from byheart.engines.base import Adapter
 from byheart.errors import StoreError
 from byheart.kvcache.writer import StoreWriter
-from byheart.pages import PAGE_TOKENS
 from byheart.store import BlockHash, DamagedError, Match, Origin, Segment, Store, Tags
 
 
-def extend_key(key: bytes, *more: bytes | str) -> bytes:
-    fields = [field.encode() if isinstance(field, str) else field for field in (key, *more)]
-    return hashlib.sha256(b"".join(len(field).to_bytes(4, "little") + field for field in fields)).digest()
-
-
-def hash_blocks(key: bytes, tokens: Sequence[int], size: int = PAGE_TOKENS) -> list[BlockHash]:
-    """The blocks of `tokens` read after what `key` stands for. The last may be short."""
-    hashes, numbers = [], np.array(tokens, "<i4")
-    for start in range(0, len(tokens), size):
-        key = extend_key(key, numbers[start : start + size].tobytes())
-        hashes.append(BlockHash(key, list(tokens[start : start + size])))
-    return hashes
-
-
-def as_imported(hashes: Sequence[BlockHash], owner: str) -> list[BlockHash]:
-    """The blocks under which an archive's pages are kept: only the pack that it made looks for these."""
-    return [BlockHash(extend_key(block_hash.key, "imported", owner), block_hash.tokens) for block_hash in hashes]
-
-
 class CacheSession:
+    """Finds, opens and writes segments for one request, and collects the notes on what went wrong."""
+
     def __init__(
         self,
         store: Store,
@@ -51,7 +30,8 @@ class CacheSession:
     ) -> None:
         """With `strict`, a failure to write is raised: storing is the job's whole purpose.
 
-        With a `writer`, changes are made later, on its thread, and `wait` must follow the last.
+        With a `writer`, changes are made later, on its thread, and `wait` must follow the last. Nothing is stored
+        for a pack, memory or chat that has been removed since the request `began`.
         """
         self.notes: list[str] = []
         self.writes = writes
@@ -119,7 +99,7 @@ class CacheSession:
         *,
         after: bytes | None = None,
     ) -> None:
-        """A recurrent state is looked for with the block that it comes `after`."""
+        """Store a segment. A recurrent state is looked for with the block that it comes `after`."""
         origin = Origin(kind, self._model, depth, self._now, self._namespace)
         tags = Tags(tags.holders, tags.sources | self._sources)
 
@@ -142,7 +122,7 @@ class CacheSession:
             self._change(lambda: self._store.use(used, self._now))
 
     def wait(self) -> None:
-        """Until every change has been made."""
+        """Wait until every change has been made."""
         changes, self._changes = self._changes, deque()
         wait(changes)
         for change in changes:
