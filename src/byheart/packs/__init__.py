@@ -2,7 +2,7 @@
 
 from byheart.packs.archive import Archive, export_archive, open_archive
 from byheart.packs.chunking import Passage
-from byheart.packs.documents import Document, Skipped
+from byheart.packs.documents import Document, FileWarning, Skipped
 from byheart.packs.packfile import PackFile
 from byheart.packs.parsing.folders import read_paths, triple_library
 from byheart.packs.parsing.readers import read_bytes
@@ -16,6 +16,7 @@ __all__ = [
     "Archive",
     "Changes",
     "Document",
+    "FileWarning",
     "Hit",
     "PackFile",
     "PackStore",

@@ -6,6 +6,7 @@ is too long is cut at its highest break. No rank depends on a position, so text 
 
 import hashlib
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,11 +14,13 @@ from zlib import crc32
 
 import numpy as np
 
-from byheart.packs.documents import Document
+from byheart.packs.documents import Document, Region, span_name
 from byheart.packs.outline import Outline
 
 MAX_TOKENS = 250
 MIN_TOKENS = 70
+_OPENING_WORDS = 6
+_OPENING_CHARACTERS = 60
 
 # Close to what subword tokenizers make of prose, numbers, code and CJK, with no tokenizer to load.
 _TOKEN = re.compile(r"[A-Za-z]{1,9}|\d{1,2}|[!-/:-@\[-`{-~]{1,2}|[\u00c0-\u052f]{1,2}|\S|\s{8}")
@@ -42,6 +45,8 @@ _CODE_BREAKS = [_BLOCK, _PARAGRAPH, _LINE, _SENTENCE, *_FINE]
 
 @dataclass(frozen=True)
 class Passage:
+    """A piece of a document that is searched and read on its own."""
+
     id: int
     file: str
     first_line: int
@@ -50,6 +55,12 @@ class Passage:
     last_page: int | None
     text: str
     heading: str
+    place: str = ""  # such as "page 3", "sheet Sales, rows 2-14" or "lines 10-25"
+    page_breaks: tuple[int, ...] = ()  # for each page after its first, how many of its lines come before that page
+
+    def page_of(self, line: int) -> int | None:
+        """The page of one line of `text`, counted from 0."""
+        return self.first_page and self.first_page + bisect_right(self.page_breaks, line)
 
     @property
     def prompt(self) -> str:
@@ -62,14 +73,56 @@ class Passage:
 
 
 def cut(document: Document, first_id: int = 0) -> Iterator[Passage]:
-    outline = Outline(document.file, document.text)
-    line, counted = 1, 0
-    for number, (heading, start, text) in enumerate(_pieces(outline), first_id):
-        line += document.text.count("\n", counted, start)
-        counted, last = start, line + text.count("\n")
-        heading = f"{heading}\n{outline.table_header(start)}".strip()
-        pages = document.page(line), document.page(last)
-        yield Passage(number, document.file, *document.lines(line, last), *pages, text, heading)
+    number, line = first_id, 1
+    for region, stretch in _stretches(document):
+        outline, counted = Outline(document.file, stretch, region if document.regions else None), 0
+        for heading, start, text in _pieces(outline):
+            line += stretch.count("\n", counted, start)
+            counted, last = start, line + text.count("\n")
+            lines, first_page, last_page = document.lines(line, last), document.page(line), document.page(last)
+            starts = document.page_starts
+            later = starts[bisect_right(starts, line) : bisect_right(starts, last)]
+            yield Passage(
+                number,
+                document.file,
+                *lines,
+                first_page,
+                last_page,
+                text,
+                f"{heading}\n{outline.table_header(start)}".strip(),
+                place_name(region, lines, (first_page, last_page), outline.trail(heading), text),
+                tuple(page_start - line for page_start in later),
+            )
+            number += 1
+        line += stretch.count("\n", counted)
+
+
+def place_name(
+    region: Region, lines: tuple[int, int], pages: tuple[int | None, int | None], heading: str, text: str
+) -> str:
+    """Where a passage is, in the terms of the file's own program."""
+    if pages[0] and pages[1]:
+        place = span_name(region.unit, pages[0], pages[1])
+    elif region.unit in ("line", "row"):
+        place = span_name(region.unit, *lines)
+    elif heading:
+        place = f'heading "{heading}"'
+    else:  # its first words, to search the file for
+        opening = text.partition("\n")[0].strip("|#- ").partition(" |")[0]
+        place = f'from "{" ".join(opening.split()[:_OPENING_WORDS])[:_OPENING_CHARACTERS]}"'
+    return f"{region.name}, {place}" if region.name else place
+
+
+def _stretches(document: Document) -> Iterator[tuple[Region, str]]:
+    """The text, cut wherever no passage may run across: between regions, and between pages that end a paragraph."""
+    if not document.regions:
+        yield document.region(1), document.text
+        return
+    lines = document.text.split("\n")
+    pages = (start for start in document.page_starts if 1 < start <= len(lines) and not lines[start - 2])
+    starts = sorted({1, *pages, *(region.line for region in document.regions if region.line <= len(lines))})
+    for start, end in pairwise([*starts, len(lines) + 1]):
+        yield document.region(start), "\n".join(lines[start - 1 : end - 1]) + "\n"
 
 
 def _pieces(outline: Outline) -> Iterator[tuple[str, int, str]]:

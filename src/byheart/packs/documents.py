@@ -1,12 +1,13 @@
-"""A document: the text of one file, and the way back from that text to the file's lines or pages."""
+"""A document: the text of one file, and the way back from that text to its places in the file."""
 
 import re
 import unicodedata
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from posixpath import splitext
+from typing import Any, Literal, NamedTuple
 
 from byheart.errors import InputError
 
@@ -40,13 +41,38 @@ class Skipped:
 
 
 @dataclass(frozen=True)
+class FileWarning:
+    """Something in a file that was not read, or not for certain, though the rest of the file was."""
+
+    file: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}"
+
+
+Unit = Literal["line", "row", "heading", "page", "slide", "cell"]
+PAGED: tuple[Unit, ...] = ("page", "slide", "cell")
+
+
+class Region(NamedTuple):
+    """A stretch of a document whose places are named in one way: the whole of it, a sheet, or an attachment."""
+
+    line: int  # of the text, on which it starts
+    unit: Unit
+    name: str = ""  # such as "sheet Sales" or "attachment terms.pdf"
+
+
+@dataclass(frozen=True)
 class Document:
     file: str
     text: str
     # For each line of a converted text, the first and last line that it came from. Empty when they are alike.
     source_lines: tuple[tuple[int, int], ...] = ()
-    # For a PDF, the line of `text` on which each page starts.
+    # The line of `text` on which each page, slide or notebook cell starts. They are numbered within their region.
     page_starts: tuple[int, ...] = ()
+    regions: tuple[Region, ...] = ()  # none if it is plain text, or was read by byheart 0.1
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def from_text(
@@ -56,6 +82,8 @@ class Document:
         *,
         source_lines: Sequence[Sequence[int]] = (),
         page_starts: Sequence[int] = (),
+        regions: Sequence[Sequence[Any]] = (),
+        warnings: Sequence[str] = (),
     ) -> "Document":
         """A document whose text is the same however it was saved."""
         if len(text) > MAX_DOCUMENT_CHARACTERS:
@@ -64,7 +92,10 @@ class Document:
         if not text:
             raise UnreadableError(file, "it is empty. Give a file that holds text.")
         lines = tuple((int(first), int(last)) for first, last in source_lines)
-        return cls(shown_name(file), text, lines, tuple(map(int, page_starts)))
+        parts = tuple(Region(line, unit, shown_name(name)) for line, unit, name in regions)
+        if parts == (Region(1, "line"),):
+            parts = ()
+        return cls(shown_name(file), text, lines, tuple(map(int, page_starts)), parts, tuple(map(shown_name, warnings)))
 
     def lines(self, first: int, last: int) -> tuple[int, int]:
         """The file's lines for these lines of `text`, all counted from 1."""
@@ -73,7 +104,31 @@ class Document:
         return self.source_lines[first - 1][0], self.source_lines[last - 1][1]
 
     def page(self, line: int) -> int | None:
-        return bisect_right(self.page_starts, line) or None
+        """The number of the page, slide or notebook cell that has this line of `text`."""
+        region = self.region(line)
+        if region.unit not in PAGED:
+            return None
+        return bisect_right(self.page_starts, line) - bisect_left(self.page_starts, region.line) or None
+
+    def region(self, line: int) -> Region:
+        if before := bisect_right(self.regions, line, key=lambda region: region.line):
+            return self.regions[before - 1]
+        return Region(1, unit_of(self.file, paged=bool(self.page_starts)))
+
+
+def unit_of(file: str, *, paged: bool) -> Unit:
+    """How the places are named in a document that has no regions."""
+    if paged:
+        return "page"
+    return "heading" if file.lower().endswith((".docx", ".epub")) else "line"
+
+
+def span_name(unit: Unit, first: int, last: int) -> str:
+    return f"{unit} {first}" if first == last else f"{unit}s {first}-{last}"
+
+
+def warnings_of(documents: Iterable[Document]) -> list[FileWarning]:
+    return [FileWarning(document.file, message) for document in documents for message in document.warnings]
 
 
 def clean(text: str) -> str:

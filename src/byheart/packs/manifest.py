@@ -19,6 +19,7 @@ class FileState(NamedTuple):
     stamp: str
     checksum: str  # of its bytes
     reason: str = ""  # why it was skipped
+    readers: int = 0  # the version of the readers that parsed it
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from byheart.packs.documents import Region
+
 _MARKDOWN = {".md", ".markdown", ".mdx", ".html", ".htm", ".xhtml", ".docx", ".epub"}
 _PROSE = _MARKDOWN | {"", ".txt", ".text", ".rst", ".adoc", ".wiki", ".pdf"}
 _MAX_TRAIL_CHARACTERS = 160
@@ -23,12 +25,14 @@ _PLAIN_HEADING = re.compile(rf"^{_ALONE}(?:{_HASHED}(?=\n ?\n)|{_OTHERS})", re.M
 
 
 class Outline:
-    def __init__(self, file: str, text: str) -> None:
+    def __init__(self, file: str, text: str, region: Region | None = None) -> None:
+        """`region` is the one that `text` is from. Where there is none, the file's name tells the kind of text."""
         suffix = PurePath(file).suffix.lower()
-        self.file = file
         self.text = text
-        self.prose = suffix in _PROSE
-        self._heading = _MARKDOWN_HEADING if suffix in _MARKDOWN else _PLAIN_HEADING
+        self.prose = region.unit not in ("line", "row") if region else suffix in _PROSE
+        self._label = (f"{file}, {region.name}" if region and region.name else file)[-_MAX_TRAIL_CHARACTERS:]
+        markdown = region.unit != "page" if region else suffix in _MARKDOWN
+        self._heading = _MARKDOWN_HEADING if markdown else _PLAIN_HEADING
         self._fences = [match.span() for match in _FENCE.finditer(text)] if self.prose else []
         self._tables = [match.span() for match in _TABLE.finditer(text)] if self.prose else []
 
@@ -43,6 +47,10 @@ class Outline:
                 yield self._shown(trail[:-1]), heading_start, start
             trail = [*(above for above in trail if above[0] < level), (level, title)]
             heading_start, body_start = start, end
+
+    def trail(self, heading: str) -> str:
+        """The titles in a section's heading, or "" if it has none and goes by the file's name."""
+        return "" if heading == self._label else heading
 
     def in_code_block(self, position: int) -> bool:
         return _around(self._fences, position) is not None
@@ -71,7 +79,7 @@ class Outline:
         titles = [title for _, title in trail]
         while len(titles) > 2 and sum(map(len, titles)) > _MAX_TRAIL_CHARACTERS:
             del titles[1]
-        return " > ".join(titles) or self.file[-_MAX_TRAIL_CHARACTERS:]
+        return " > ".join(titles) or self._label
 
 
 def _around(spans: list[tuple[int, int]], position: int) -> int | None:

@@ -4,12 +4,14 @@ import hashlib
 import json
 import math
 import os
+import re
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +21,8 @@ from numpy.typing import NDArray
 
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.packs import schema
-from byheart.packs.chunking import Passage, cut
-from byheart.packs.documents import Document, check_pack_size, clean, distinct_names
+from byheart.packs.chunking import Passage, cut, place_name
+from byheart.packs.documents import Document, FileWarning, Region, check_pack_size, clean, distinct_names, unit_of, warnings_of
 from byheart.packs.manifest import Manifest
 from byheart.packs.schema import APPLICATION_ID, BLOCK, VERSION, Codes
 from byheart.packs.search.embedding import DIMENSIONS, Vectors, embed
@@ -145,6 +147,22 @@ class PackFile:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged(self.name, error) from error
 
+    @property
+    def warnings(self) -> list[FileWarning]:
+        """What could not be read of its files."""
+        if self._documents:
+            return warnings_of(self._documents)
+        by_file = ((file, self._warnings.get(number, ())) for number, file in enumerate(self.files))
+        return [FileWarning(file, message) for file, messages in by_file for message in messages]
+
+    @cached_property
+    def _warnings(self) -> dict[int, list[str]]:
+        """The warnings of each document that has some, by its number."""
+        found: dict[int, list[str]] = {}
+        for number, message in self._rows("SELECT * FROM warnings ORDER BY rowid") if self.version >= 3 else ():
+            found.setdefault(number, []).append(message)
+        return found
+
     @cached_property
     def passage_digests(self) -> list[str]:
         return [passage.digest for passage in self.passages()]
@@ -162,10 +180,10 @@ class PackFile:
     def passages(self) -> Iterator[Passage]:
         for start in range(0, self.passage_count, BLOCK):
             for row in self._rows("SELECT * FROM passages WHERE id >= ? ORDER BY id LIMIT ?", start, BLOCK):
-                yield Passage(*row)
+                yield _passage(row)
 
     def passage(self, number: int) -> Passage:
-        return Passage(*self._rows("SELECT * FROM passages WHERE id = ?", number)[0])
+        return _passage(self._rows("SELECT * FROM passages WHERE id = ?", number)[0])
 
     def occurrences(self, phrase: str) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """The passages with an FTS5 `phrase`, and BM25's weight for how often each has it."""
@@ -194,8 +212,15 @@ class PackFile:
 
     def _document(self, number: int) -> Document:
         try:
-            _, _, text, lines, pages = self._rows("SELECT * FROM documents WHERE id = ?", number)[0]
-            return Document(self.files[number], text, tuple(map(tuple, json.loads(lines))), tuple(json.loads(pages)))
+            _, _, text, lines, pages, *regions = self._rows("SELECT * FROM documents WHERE id = ?", number)[0]
+            return Document(
+                self.files[number],
+                text,
+                tuple(map(tuple, json.loads(lines))),
+                tuple(json.loads(pages)),
+                tuple(Region(*region) for column in regions for region in json.loads(column)),
+                tuple(self._warnings.get(number, ())),
+            )
         except (ValueError, LookupError, TypeError) as error:
             raise damaged(self.name, error) from error
 
@@ -210,6 +235,16 @@ class PackFile:
         self._database = database
         weakref.finalize(self, database.close).atexit = False
         return database
+
+
+def _passage(row: Sequence[Any]) -> Passage:
+    if len(row) == len(fields(Passage)):
+        return replace(Passage(*row), page_breaks=tuple(map(int, re.findall(r"\d+", str(row[-1])))))
+    old = Passage(*row)  # of a pack from before version 3
+    heading = old.heading.partition("\n")[0]
+    region = Region(1, unit_of(old.file, paged=bool(old.first_page)))
+    lines, pages = (old.first_line, old.last_line), (old.first_page, old.last_page)
+    return replace(old, place=place_name(region, lines, pages, "" if old.file.endswith(heading) else heading, old.text))
 
 
 def describe(

@@ -11,7 +11,8 @@ from byheart.packs.chunking import Passage
 from byheart.packs.documents import Document
 from byheart.packs.search import words
 
-VERSION = 2  # version 1 had no manifest, and two of its documents could have one name
+# Version 2 had no regions, warnings or places. Version 1 had no manifest either, and its documents could share a name.
+VERSION = 3
 APPLICATION_ID = int.from_bytes(b"BHPK")
 BLOCK = 512  # vectors to a row, and passages to a query
 
@@ -20,10 +21,13 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 CREATE TABLE about (json TEXT NOT NULL);
 CREATE TABLE manifest (json TEXT NOT NULL);
-CREATE TABLE documents (id INTEGER PRIMARY KEY, file TEXT, text TEXT, source_lines TEXT, page_starts TEXT);
+CREATE TABLE documents (
+    id INTEGER PRIMARY KEY, file TEXT, text TEXT, source_lines TEXT, page_starts TEXT, regions TEXT
+);
+CREATE TABLE warnings (document INTEGER, message TEXT);
 CREATE TABLE passages (
     id INTEGER PRIMARY KEY, file TEXT, first_line INTEGER, last_line INTEGER, first_page INTEGER,
-    last_page INTEGER, text TEXT, heading TEXT
+    last_page INTEGER, text TEXT, heading TEXT, place TEXT, page_breaks TEXT
 );
 CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2');
 CREATE TABLE vectors (block INTEGER PRIMARY KEY, bytes BLOB);
@@ -47,12 +51,15 @@ def set_json(database: sqlite3.Connection, table: str, text: str) -> None:
 def set_documents(database: sqlite3.Connection, documents: Sequence[Document]) -> None:
     database.execute("DELETE FROM documents")
     database.executemany(
-        "INSERT INTO documents VALUES (?, ?, ?, ?, ?)",
+        "INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?)",
         (
-            (number, each.file, each.text, json.dumps(each.source_lines), json.dumps(each.page_starts))
+            (number, each.file, each.text, *map(json.dumps, (each.source_lines, each.page_starts, each.regions)))
             for number, each in enumerate(documents)
         ),
     )
+    database.execute("DELETE FROM warnings")
+    warnings = ((number, message) for number, each in enumerate(documents) for message in each.warnings)
+    database.executemany("INSERT INTO warnings VALUES (?, ?)", warnings)
 
 
 def set_vectors(database: sqlite3.Connection, codes: Codes | None) -> None:
@@ -63,9 +70,10 @@ def set_vectors(database: sqlite3.Connection, codes: Codes | None) -> None:
 
 
 def add_passages(database: sqlite3.Connection, passages: Iterable[Passage]) -> None:
-    columns = ":id, :file, :first_line, :last_line, :first_page, :last_page, :text, :heading"
+    columns = ":id, :file, :first_line, :last_line, :first_page, :last_page, :text, :heading, :place, :page_breaks"
     for passage in passages:
-        database.execute(f"INSERT INTO passages VALUES ({columns})", vars(passage))
+        row = vars(passage) | {"page_breaks": " ".join(map(str, passage.page_breaks))}
+        database.execute(f"INSERT INTO passages VALUES ({columns})", row)
         database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", _indexed(passage))
 
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from byheart.errors import InputError
 from byheart.packs.documents import Document, Skipped, UnreadableError, check_pack_size, numbered, shown_name
 from byheart.packs.manifest import stamp
-from byheart.packs.parsing.readers import check_file_size, decode, read_bytes, suffix_of
+from byheart.packs.parsing.formats import suffix_of
+from byheart.packs.parsing.readers import check_file_size, read_bytes, read_text
 from byheart.packs.parsing.triples import TRIPLES_FILE, TriplePack, read_triples
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def triple_library(folder: str | Path, skipped: list[Skipped] | None = None) -> 
             continue
         file = path.relative_to(entry.parent).as_posix()
         try:
-            pack = read_triples(file, decode(file, content(path)))
+            pack = read_triples(file, read_text(file, content(path)))
         except UnreadableError as error:
             if skipped is None:
                 raise UnreadableError(file, error.reason) from None
@@ -179,7 +180,7 @@ def _inherited_rules(root: Path) -> Rules:
 
 def _rules(folder: Path) -> Rules:
     try:
-        lines = decode(".gitignore", content(folder / ".gitignore")).split("\n")
+        lines = read_text(".gitignore", content(folder / ".gitignore")).split("\n")
     except UnreadableError:
         return []
     from pathspec import GitIgnoreSpec

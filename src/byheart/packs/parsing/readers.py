@@ -1,86 +1,96 @@
-"""From the bytes of one file to a document, by the kind that its name declares."""
+"""Turning the bytes of one file into a document, within limits of size, time and memory."""
 
 import json
-import re
+import os
 import sys
-from pathlib import Path, PurePath
+import time
+from collections.abc import Callable
+from contextlib import suppress
 
-from byheart.packs.documents import MAX_DOCUMENT_CHARACTERS, MAX_FILE_BYTES, Document, UnreadableError
-from byheart.packs.parsing.tables import read_table
+from byheart.packs.documents import MAX_DOCUMENT_CHARACTERS, MAX_FILE_BYTES, Document, UnreadableError, shown_name
+from byheart.packs.parsing.encoding import decode
+from byheart.packs.parsing.extraction import Extraction, FormatError
+from byheart.packs.parsing.formats import extract, format_of, suffix_of
 from byheart.packs.parsing.triples import read_triples
 
+# Raise this when the readers give other text for the same bytes. A refresh then parses unchanged files again.
+READERS_VERSION = 1
 PARSER_SECONDS = 60
 PARSER_SECONDS_PER_MEGABYTE = 5
-PARSERS = Path(__file__).with_name("parsers.py")
-HTML = (".html", ".htm", ".xhtml")
-CONTAINERS = (".pdf", ".docx", ".epub")
-_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"?')
+PARSER_SECONDS_PER_IMAGE = 60
+CHILD = ["-P", "-m", "byheart.packs.parsing.child"]
+# Each thread of these libraries reserves address space, which counts against the child's limit.
+_CHILD_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1", "MALLOC_ARENA_MAX": "2"}
 
 
-def read_bytes(file: str, data: bytes) -> Document:
-    """The document in `data`. Raises InputError with the file's name and the cause."""
+def read_bytes(file: str, data: bytes, check: Callable[[], None] | None = None) -> Document:
+    """The document in `data`. Raises UnreadableError with the file's name and the cause.
+
+    `check` is called every second while a child process parses the file, and stops it by raising.
+    """
     check_file_size(file, len(data))
-    suffix = ".pdf" if data.startswith(b"%PDF-") else suffix_of(file)
-    if suffix in CONTAINERS and data:
-        return _parse_in_child(file, suffix, data)
-    text = decode(file, data)
-    if suffix in HTML:
-        return _parse_in_child(file, ".html", text.encode())
-    if suffix in (".csv", ".tsv"):
-        return read_table(file, text)
-    if suffix == ".json" and (pack := read_triples(file, text)):
+    if not data:
+        return Document.from_text(file, "")
+    if format_of(file, data).isolated:
+        return _parse_in_child(file, data, check)
+    if suffix_of(file) == ".json" and (pack := read_triples(file, read_text(file, data))):
         return pack.documents[0]
-    if suffix in (".json", ".jsonl", ".ndjson", ".ipynb"):
-        text = _JSON_STRING.sub(_unescaped, text)
-    return Document.from_text(file, text)
+    out = Extraction()
+    try:
+        extract(file, data, out)
+        return out.document(file)
+    except FormatError as refusal:
+        raise UnreadableError(file, str(refusal)) from None
 
 
-def suffix_of(file: str) -> str:
-    return PurePath(file).suffix.lower()
+def read_text(file: str, data: bytes) -> str:
+    """The plain text in `data`, whatever the file's name."""
+    try:
+        return Document.from_text(file, decode(data)).text
+    except FormatError as refusal:
+        raise UnreadableError(file, str(refusal)) from None
 
 
 def check_file_size(file: str, size: int) -> None:
-    limit = MAX_FILE_BYTES if suffix_of(file) in CONTAINERS else MAX_DOCUMENT_CHARACTERS
+    limit = MAX_FILE_BYTES if format_of(file).binary else MAX_DOCUMENT_CHARACTERS
     if size > limit:
         raise UnreadableError(file, f"it is larger than {limit // 10**6} MB. Split it or leave it out.")
 
 
-def decode(file: str, data: bytes) -> str:
-    """UTF-8, 16 or 32. Legacy code pages are refused: every detector misreads some, and silently."""
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = None
-    if text is None and b"\0" not in data:
-        raise UnreadableError(file, "its encoding is neither UTF-8 nor UTF-16. If it is text, save it as UTF-8.")
-    if text is None or "\0" in text:
-        raise UnreadableError(file, "it is a binary file. Save it as text, HTML, PDF, DOCX or EPUB.")
-    return Document.from_text(file, text).text
-
-
-def _unescaped(string: re.Match[str]) -> str:
-    """A JSON string with its \\u escapes spelt out. Done in place, so that lines keep their numbers."""
-    try:
-        return json.dumps(json.loads(string[0]), ensure_ascii=False) if "\\" in string[0] else string[0]
-    except ValueError:
-        return string[0]
-
-
-def _parse_in_child(file: str, suffix: str, data: bytes) -> Document:
+def _parse_in_child(file: str, data: bytes, check: Callable[[], None] | None) -> Document:
     """Parse in a child process, so that a parser that hangs, crashes or balloons costs this file alone."""
-    import subprocess
-
-    seconds = PARSER_SECONDS + PARSER_SECONDS_PER_MEGABYTE * (len(data) // 10**6)
-    command = [sys.executable, "-P", str(PARSERS), suffix, str(MAX_DOCUMENT_CHARACTERS)]
     try:
-        result = json.loads(subprocess.run(command, input=data, capture_output=True, timeout=seconds).stdout)
-    except subprocess.TimeoutExpired:
-        reason = f"parsing it took over {seconds} s. Export it again or split it."
-        raise UnreadableError(file, reason, transient=True) from None
+        result = json.loads(_run_child(file, data, check))
     except ValueError:
-        raise UnreadableError(
-            file, "its parser crashed or ran out of memory. Export it again.", transient=True
-        ) from None
+        reason = "its parser crashed or ran out of memory. Export it again."
+        raise UnreadableError(file, reason, transient=True) from None
     if "reason" in result:
         raise UnreadableError(file, result["reason"], transient="transient" in result)
-    return Document.from_text(file, **result)
+    return Document.from_text(**result | {"file": file})
+
+
+def _run_child(file: str, data: bytes, check: Callable[[], None] | None) -> bytes:
+    from subprocess import PIPE, Popen, TimeoutExpired
+    from tempfile import TemporaryFile
+
+    started, seconds = time.monotonic(), PARSER_SECONDS + PARSER_SECONDS_PER_MEGABYTE * (len(data) // 10**6)
+    command = [sys.executable, *CHILD, shown_name(file)[-100:].encode("ascii", "replace").decode()]
+    with (
+        TemporaryFile() as progress,
+        Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=progress, env=os.environ | _CHILD_ENVIRONMENT) as child,
+    ):
+        try:
+            assert child.stdin
+            with suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as stream:
+                stream.write(data)
+            while True:
+                with suppress(TimeoutExpired):
+                    return child.communicate(timeout=min(seconds, 1))[0]
+                if check:
+                    check()
+                allowed = seconds + PARSER_SECONDS_PER_IMAGE * os.fstat(progress.fileno()).st_size
+                if time.monotonic() - started > allowed:
+                    reason = f"parsing it took over {allowed} s. Export it again or split it."
+                    raise UnreadableError(file, reason, transient=True)
+        finally:
+            child.kill()

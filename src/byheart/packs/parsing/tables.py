@@ -1,70 +1,104 @@
-"""CSV as one line for each row, every value beside its column's name, so that a row makes sense alone."""
+"""Writing a document's table as rows between pipes, with every value under its header."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice, zip_longest
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from byheart.packs.documents import MAX_DOCUMENT_CHARACTERS, Document, UnreadableError
+from byheart.packs.parsing.extraction import FormatError
+from byheart.packs.parsing.marks import one_line
 
-_SAMPLE_ROWS = 50
-_EXCEL_HINT = re.compile(r'\A"?sep=.?"?(?=\n)')
-_VALUE = re.compile(r"(?!(19|20)\d\d$)[-+$€£]?\d[\d.,:/ -]*%?")  # a number or date; a year can name a column
-
-Row = tuple[list[str], tuple[int, int]]  # cells, and their first and last line
-
-
-def read_table(file: str, text: str) -> Document:
-    text = _EXCEL_HINT.sub("", text)
-    delimiter = max("\t;,|", key=lambda candidate: _shape(text, candidate))
-    width = _shape(text, delimiter)[1]
-    try:
-        rows = list(_rows(text, delimiter))
-    except csv.Error:  # stray quotes leave the rows in doubt, but the text is still worth having
-        return Document.from_text(file, text)
-    header = _header_index(rows, width)
-    lines, sources, size = [], [], 0
-    for index, (cells, source) in enumerate(rows):
-        if index != header:
-            names = rows[header][0] if header is not None and index > header else []
-            pairs = zip_longest(names[: len(cells)], cells)
-            lines.append("; ".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell))
-            sources.append(source)
-            size += len(lines[-1])
-            if size > MAX_DOCUMENT_CHARACTERS:
-                raise UnreadableError(file, f"its rows make over {MAX_DOCUMENT_CHARACTERS:,} characters. Split it.")
-    return Document.from_text(file, "\n".join(lines), source_lines=sources)
+MAX_CELLS = 10_000_000
+_HEADER_ROWS = 3
+_VALUE = re.compile(r"[-+−–(]?(?:[$€£¥]|[A-Z]{3} )? ?[-−]?\.?\d[\d.,:/'’ T-]*(?:[eE][-+]?\d+)? ?(?:[%$€£¥]|[A-Z]{3})?\)?")
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    last = 0
-    for cells in reader:
-        first, last = last + 1, reader.line_num
-        cells = [" ".join(cell.split()) for cell in cells]
-        if any(cells):
-            yield cells, (first, last)
+@dataclass(frozen=True, eq=False, slots=True)
+class Cell:
+    """One cell. A merged cell stands in a grid at every position that it covers."""
+
+    text: str = ""
 
 
-def _shape(text: str, delimiter: str) -> tuple[int, int]:
-    """How many of the first rows share a width of two or more cells, and that width."""
-    try:
-        widths = Counter(len(cells) for cells, _ in islice(_rows(text, delimiter), _SAMPLE_ROWS))
-    except csv.Error:
-        return 0, 0
-    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
+Grid = list[list[Cell]]
 
 
-def _header_index(rows: list[Row], width: int) -> int | None:
-    """The first row that is wide enough to be no title, unless it holds values or nothing follows it."""
-    for index, (cells, _) in enumerate(rows[:-1][:_SAMPLE_ROWS]):
-        filled = [cell for cell in cells if cell]
-        if len(cells) >= width > 1 and 2 * len(filled) > max(map(_filled, rows[:_SAMPLE_ROWS])):
-            return None if any(map(_VALUE.fullmatch, filled)) else index
-    return None
+def is_value(text: str) -> bool:
+    """Whether `text` is a number, an amount, a date or a time."""
+    return bool(_VALUE.fullmatch(text))
 
 
-def _filled(row: Row) -> int:
-    return sum(map(bool, row[0]))
+def is_year(text: str) -> bool:
+    return bool(_YEAR.fullmatch(text))
+
+
+def grid_of(rows: Sequence[Iterable[tuple[str, int, int]]]) -> Grid:
+    """Lay out cells that are given as in HTML: each with its text, and the rows and columns that it spans."""
+    placed: list[dict[int, Cell]] = [{} for _ in rows]
+    width = 0
+    for number, row in enumerate(rows):
+        column = 0
+        for text, row_span, column_span in row:
+            while column in placed[number]:
+                column += 1
+            width = max(width, column + column_span)
+            if width * len(rows) > MAX_CELLS:
+                raise FormatError(f"a table in it has over {MAX_CELLS:,} cells. Split it.")
+            cell = Cell(text)
+            for covered in placed[number : number + row_span]:
+                covered.update(dict.fromkeys(range(column, column + column_span), cell))
+            column += column_span
+    return [[row.get(column) or Cell() for column in range(width)] for row in placed]
+
+
+def table_text(grid: Grid) -> str:
+    """The table, a row to a line. A merged cell is repeated, and a header of several rows becomes one."""
+    grid, lines = _trimmed(grid), []
+    while grid and _spans_all(grid[0]):  # a title
+        lines.append(one_line(grid.pop(0)[0].text))
+    height = _header_height(grid)
+    header = [" ".join(cell.text for cell in dict.fromkeys(column)) for column in zip(*grid[:height], strict=True)]
+    rows = [[row[0].text] + [""] * len(row[1:]) if _spans_all(row) else [c.text for c in row] for row in grid[height:]]
+    for row in filter(None, [header, *rows]):
+        lines.append("| " + " | ".join(one_line(text).replace("|", r"\|") for text in row) + " |")
+    return "\n".join(lines)
+
+
+def nested_table_text(grid: Grid) -> str:
+    """A table inside a cell of another, on one line."""
+    rows = (" / ".join(one_line(cell.text) or "-" for cell in row) for row in _trimmed(grid))
+    return f" ({text}) " if (text := "; ".join(rows)) else ""
+
+
+def _trimmed(grid: Grid) -> Grid:
+    """The grid without the rows and columns in which no text starts."""
+    seen: set[Cell] = set()
+    rows, columns = set(), set()
+    for number, row in enumerate(grid):
+        for column, cell in enumerate(row):
+            if cell not in seen and cell.text.strip():
+                seen.add(cell)
+                rows.add(number)
+                columns.add(column)
+    kept = sorted(columns)
+    return [[grid[n][column] if column < len(grid[n]) else Cell() for column in kept] for n in sorted(rows)]
+
+
+def _spans_all(row: list[Cell]) -> bool:
+    return len(row) > 1 and row[0] is row[-1]
+
+
+def _header_height(grid: Grid) -> int:
+    """A header goes on for as long as the row below tells apart the columns under one of its cells."""
+    height = 1
+    while height < min(_HEADER_ROWS, len(grid) - 1):
+        above, below = grid[height - 1], grid[height]
+        divides = any(
+            above[at] is above[at + 1] and above[at].text and below[at] is not below[at + 1]
+            for at in range(len(above) - 1)
+        )
+        own_corner = below[0] is not above[0] and below[0].text and above[0].text
+        if not divides or (own_corner and any(is_value(c.text) and not is_year(c.text) for c in below)):
+            break
+        height += 1
+    return height

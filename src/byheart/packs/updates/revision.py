@@ -1,16 +1,20 @@
 """What a pack holds after files are added to it, refreshed or forgotten. Nothing here writes."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
 from byheart.errors import InputError, NotFoundError
-from byheart.packs.documents import Document, Skipped, clean, numbered, shown_name
+from byheart.packs.documents import Document, Skipped, UnreadableError, clean, numbered, shown_name
 from byheart.packs.manifest import Manifest, enclosing
 from byheart.packs.packfile import PackFile
-from byheart.packs.parsing.folders import absolute, existing, names_for, nothing_readable, path_names
+from byheart.packs.parsing.folders import absolute, content, existing, names_for, nothing_readable, path_names
+from byheart.packs.parsing.formats import TEXT, format_of
+from byheart.packs.parsing.readers import read_text
 from byheart.packs.updates.scan import Scan, Scanner
 
 UNNAMED = "text"  # the label of a string, which becomes "text 1", "text 2" and so on
@@ -180,8 +184,33 @@ def _adopted(new: dict[str, Document], scan: Scan, pathless: dict[str, Document]
         if name := next((name for name in path_names(Path(path), scan.depths[path]) if name in free), None):
             pairs[path] = name
             free.remove(name)
-    alike = {path: name for path, name in pairs.items() if new[path].text == pathless[name].text}
+    alike = {path: name for path, name in pairs.items() if _same_content(pathless[name], new[path], path)}
     return pairs if 2 * len(alike) > len(pairs) else alike
+
+
+def _same_content(old: Document, new: Document, path: str) -> bool:
+    """Whether `old` is the file at `path`, which is now read as `new`.
+
+    Earlier readers gave other text for the same file. It is then enough that the file has every word of theirs.
+    """
+    if old.text == new.text or old.regions or format_of(path) is TEXT:
+        return old.text == new.text
+    try:
+        source = read_text(path, content(Path(path)))  # those readers kept markup, and what is hidden
+    except UnreadableError:
+        source = ""
+    words = _words(f"{new.text}\n{source}")
+    pages = map(str, range(len(new.page_starts) + 1))  # a running footer is now kept once
+    missing = set(_words(old.text)).difference(words, pages)
+    # They also fused words with their marks and hyphens.
+    fused = ("".join(words[at : at + length]) for length in (2, 3, 4) for at in range(len(words)))
+    missing.difference_update(fused)
+    # Where a PDF's words are split anew, a long text may lack a few. No number may be among them.
+    return len(missing) <= len(words) // 1000 and not any(map(str.isdigit, missing))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text))
 
 
 def _add_unnamed(documents: dict[str, Document], document: Document) -> str:

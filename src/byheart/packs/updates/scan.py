@@ -8,7 +8,7 @@ from pathlib import Path
 from byheart.packs.documents import Document, UnreadableError, check_pack_size
 from byheart.packs.manifest import FileState, Manifest, checksum, enclosing, stamp
 from byheart.packs.parsing.folders import content, list_files
-from byheart.packs.parsing.readers import read_bytes
+from byheart.packs.parsing.readers import READERS_VERSION, read_bytes
 
 _MISSING = "it is missing. Bring it back, or remove it with `byheart packs forget`."
 _EMPTY = "the folder has no files. Mount it, or remove it with `byheart packs forget`."
@@ -68,7 +68,8 @@ class Scanner:
         return scan
 
     def _open(self, path: str, known: FileState | None, scan: Scan, reparse: bool) -> None:
-        state = FileState(known.file if known else "", -1, stamp(path), "")
+        state = FileState(known.file if known else "", -1, stamp(path), "", readers=READERS_VERSION)
+        reparse = reparse or bool(known and known.readers != READERS_VERSION)
         try:
             if known and not reparse and state.stamp and state.stamp == known.stamp:
                 state = known

@@ -1,0 +1,23 @@
+"""Turning bytes into text."""
+
+from byheart.packs.parsing.extraction import Extraction, FormatError
+
+_BINARY = "it is a binary file of a kind that byheart does not read. Save it as text, PDF, DOCX, XLSX or PPTX."
+_SURE = 0.2
+
+
+def decode(data: bytes, out: Extraction | None = None, *, markup: bool = False) -> str:
+    """The text in `data`. `out` is warned if its encoding is in doubt. `markup` may declare an older one."""
+    from chardet import EncodingEra, detect
+
+    era = EncodingEra.MODERN_WEB | EncodingEra.LEGACY_ISO if markup else EncodingEra.MODERN_WEB
+    found = detect(data, encoding_era=era, prefer_superset=True, max_bytes=len(data) or 1)
+    try:
+        text = data.decode(found["encoding"] or "utf-8")  # a log full of colour codes has no verdict
+    except UnicodeDecodeError:
+        raise FormatError(_BINARY) from None
+    if "\0" in text:
+        raise FormatError(_BINARY)
+    if out and found["confidence"] < _SURE and text != data.decode("cp1252", "replace"):
+        out.warn(f"Its encoding was taken to be {found['encoding']}. If letters look wrong, save it as UTF-8")
+    return text

@@ -1,0 +1,140 @@
+"""Reading the text in scans, photos and pictures, with RapidOCR's models, which come in its wheel."""
+
+import functools
+import io
+import math
+import os
+from statistics import median
+from typing import Any
+
+from PIL import Image, ImageOps
+
+from byheart.packs.parsing.extraction import Extraction
+from byheart.packs.parsing.layout.geometry import Word
+from byheart.packs.parsing.layout.page import page_blocks, page_text
+
+MAX_SCANS = 500  # for one file
+MAX_PICTURES = 20  # that stand beside text, in one file
+LONGEST_SIDE = 2000  # pixels
+UNREAD_PICTURE = "A picture was not read"
+
+_ICON_SIDE = 32
+_SMALL_PICTURE = 40_000  # pixels
+_SURE = 0.7  # the score below which a line is more likely noise than text
+_MAX_THREADS = 4
+
+
+def scan_text(image: Image.Image, out: Extraction) -> str:
+    """The text of a scanned or photographed page."""
+    out.counts["scans"] += 1
+    if out.counts["scans"] > MAX_SCANS:
+        out.warn(f"Scanned pages after the first {MAX_SCANS} were not read. Split the file")
+        return ""
+    text = _recognize(image, out)
+    out.warn("Text was read by OCR, which can make mistakes" if text else "OCR found no text in a scan or picture")
+    return text
+
+
+def picture_text(picture: Image.Image | bytes, out: Extraction) -> str:
+    """The words in a picture that stands in a document, marked as such. What else it shows is reported as unread."""
+    text = ""
+    try:
+        image = Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else picture
+        if max(image.size) <= _ICON_SIDE:
+            return ""
+        if image.width * image.height >= _SMALL_PICTURE and out.counts["pictures"] < MAX_PICTURES:
+            out.counts["pictures"] += 1
+            text = _recognize(image, out)
+    except (OSError, ValueError, Image.DecompressionBombError):  # a vector drawing, or a damaged or huge picture
+        pass
+    out.warn("Of a picture or chart, only the words were read, by OCR" if text else UNREAD_PICTURE)
+    return f"[Text in a picture]\n{text}" if text else ""
+
+
+def _recognize(image: Image.Image, out: Extraction) -> str:
+    image = _prepared(image)
+    darkest, lightest = image.convert("L").getextrema()
+    if darkest == lightest or max(image.size) <= _ICON_SIDE:
+        return ""
+    if out.on_ocr:
+        out.on_ocr()
+    lines = _lines(image)
+    if 2 * sum(_is_upright(box) for box, _, _ in lines) < len(lines):
+        image = image.rotate(90, expand=True)
+        lines = _lines(image)
+    if lines and _certainty(lines) < 0.9:  # it may be upside down
+        lines = max(lines, _lines(image.rotate(180)), key=_certainty)
+    sure = [(box, text) for box, text, score in lines if score >= _SURE]
+    if any(score < _SURE and len(text) > 2 for _, text, score in lines):
+        out.warn("OCR could not make out some lines, which were left out")
+    return page_text(page_blocks(_words(sure), [])) if sure else ""
+
+
+def _prepared(image: Image.Image) -> Image.Image:
+    """The image upright, on white, in 8-bit colour and no larger than the models need."""
+    image.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):
+        image = image.convert("I").point(lambda value: value / 256)
+    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    # A receipt or a long screenshot keeps as many pixels as a page would.
+    scale = min(LONGEST_SIDE / math.sqrt(1.4 * image.width * image.height), 4 * LONGEST_SIDE / max(image.size))
+    if scale < 1:
+        image = image.resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
+    # A thin strip gets a margin, since the detector would enlarge it until its short side fits.
+    page = Image.new("RGB", (max(image.width, 320), max(image.height, 320)), "white")
+    page.paste(image, mask=image if image.mode == "RGBA" else None)
+    return page
+
+
+Corners = list[list[float]]  # of a line's box, clockwise from the top left
+
+
+def _lines(image: Image.Image) -> list[tuple[Corners, str, float]]:
+    found = _engine()(image)
+    if not getattr(found, "txts", None):
+        return []
+    return list(zip(found.boxes.tolist(), found.txts, found.scores, strict=True))
+
+
+def _is_upright(box: Corners) -> bool:
+    return 1.5 * math.dist(box[0], box[1]) > math.dist(box[0], box[3])
+
+
+def _certainty(lines: list[tuple[Corners, str, float]]) -> float:
+    widths = [math.dist(box[0], box[1]) for box, _, _ in lines]
+    return sum(width * score for width, (_, _, score) in zip(widths, lines, strict=True)) / (sum(widths) or 1)
+
+
+def _words(lines: list[tuple[Corners, str]]) -> list[Word]:
+    """The lines with the scan's slant taken out, so that the cells of a row are level again."""
+    run, rise = (sum(box[1][axis] - box[0][axis] for box, _ in lines) for axis in (0, 1))
+    cos, sin = math.cos(math.atan2(rise, run)), math.sin(math.atan2(rise, run))
+    size = median(math.dist(box[0], box[3]) for box, _ in lines) * 0.85
+    words = []
+    for box, text in lines:
+        xs, ys = [x * cos + y * sin for x, y in box], [y * cos - x * sin for x, y in box]
+        margin = min(size / 5, (max(xs) - min(xs)) / 4)
+        words.append(Word(text.strip(), min(xs) + margin, max(xs) - margin, sum(ys) / 4, size))
+    words.sort(key=lambda word: (word.baseline, word.left))
+    for order, word in enumerate(words):
+        word.order = order
+    return words
+
+
+@functools.cache
+def _engine() -> Any:
+    from rapidocr import RapidOCR
+
+    threads = min(int(os.environ.get("BYHEART_THREADS") or os.cpu_count() or 1), _MAX_THREADS)
+    return RapidOCR(
+        params={
+            "Global.log_level": "critical",
+            "Global.text_score": 0.0,
+            "Global.use_cls": False,  # it turns single lines over by mistake, and a 6 becomes a 9
+            "Global.max_side_len": 4 * LONGEST_SIDE,
+            "Det.limit_side_len": 320,
+            "EngineConfig.onnxruntime.intra_op_num_threads": max(threads, 1),
+            "EngineConfig.onnxruntime.inter_op_num_threads": 1,
+        }
+    )

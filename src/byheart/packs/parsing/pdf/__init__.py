@@ -1,0 +1,1 @@
+"""Taking the words, drawings and annotations of a PDF page from PDFium."""

@@ -1,0 +1,121 @@
+"""The words of a PDF page, each with its place, size and baseline."""
+
+import math
+import re
+import unicodedata
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from ctypes import c_double
+
+import pypdfium2
+from pypdfium2 import raw
+
+from byheart.packs.parsing.layout.geometry import RIGHT_TO_LEFT, Rect, Word
+from byheart.packs.parsing.layout.hyphens import BREAK
+from byheart.packs.parsing.pdf.frame import Frame
+
+_TOKEN = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?|[\x02\ufffe]")  # PDFium has these for a hyphen that ends a line
+_CAREFUL = re.compile(r"\d")
+_LIGATURE = re.compile("[\ufb00-\ufdcf\ufdf0-\ufdff\ufe70-\ufefc]+")
+_UNMAPPED = re.compile("[\x00\x01\x03-\x08\x0e-\x1b\ue000-\uefff\ufffd]")
+
+
+class PageWords:
+    """Reads the words of one page. PDFium is asked about each letter only where a word may be of several parts."""
+
+    def __init__(self, text: pypdfium2.PdfTextPage, frame: Frame, rules: list[Rect]) -> None:
+        """`rules` are the straight lines on the page, of which some may strike words out."""
+        self._page, self._frame = text.raw, frame
+        self._rules = sorted((rule for rule in rules if rule.width > rule.height), key=lambda rule: rule.top)
+        self._levels = [rule.top for rule in self._rules]
+        self._crossed: defaultdict[Rect, list[Word]] = defaultdict(list)
+        self._box, self._matrix, self._x, self._y = raw.FS_RECTF(), raw.FS_MATRIX(), c_double(), c_double()
+        codes = (raw.FPDFText_GetUnicode(self._page, at) for at in range(text.count_chars()))
+        self._letters = "".join([chr(code) if code < 0x110000 else "\ufffd" for code in codes])
+        self.level: list[Word] = []
+        self.slanted: list[Word] = []  # such as a watermark, or a label that runs up the side
+        for token in _TOKEN.finditer(self._letters):
+            self._add(token.start(), token.end())
+        for rule, words in self._crossed.items():
+            if sum(word.right - word.left for word in words) > 0.6 * rule.width:  # no line of a chart or a table
+                for word in words:
+                    word.struck = True
+
+    @property
+    def unmapped(self) -> float:
+        """The share of the letters whose font does not say what they are."""
+        unknown = len(_UNMAPPED.findall(self._letters))
+        sample = range(0, len(self._letters), len(self._letters) // 50 + 1)
+        errors = sum(raw.FPDFText_HasUnicodeMapError(self._page, at) == 1 for at in sample)
+        legible = len(re.findall(r"[a-z][aeiou]|[aeiou][a-z]", self._letters)) > len(self._letters) / 10
+        return max(unknown / (len(self._letters) or 1), 0 if legible else errors / (len(sample) or 1))
+
+    def _add(self, start: int, end: int) -> None:
+        frame, matrix = self._frame, self._matrix
+        raw.FPDFText_GetMatrix(self._page, start, matrix)
+        along, across = matrix.a * frame.cos + matrix.b * frame.sin, matrix.a * frame.sin - matrix.b * frame.cos
+        word = self._word(start, end)
+        if abs(across) > 0.2 * abs(along):
+            self.slanted.append(word)
+            return
+        suspect = _CAREFUL.search(word.text) or abs(self._origin(end - 1)[1] - word.baseline) > 0.1 * word.size
+        if end - start > 1 and (suspect or self._rule_through(word, word.left, word.right)):
+            words = list(self._parts(start, end, word))
+        else:
+            words = [word]
+        for word in words:
+            word.order, word.joined = len(self.level), word is not words[0]
+            self.level.append(word)
+            if rule := self._rule_through(word, word.centre[0], word.centre[0]):
+                self._crossed[rule].append(word)
+
+    def _parts(self, start: int, end: int, whole: Word) -> Iterator[Word]:
+        """Split a word where its baseline shifts, a gap opens, or a line through it starts or ends."""
+        first, (x, y), crossed = start, self._origin(start), bool(self._rule_through(whole, whole.left, whole.right))
+        struck = crossed and self._is_struck(start, whole)
+        for at in range(start + 1, end):
+            last_x, last_y, was_struck = x, y, struck
+            (x, y), struck = self._origin(at), crossed and self._is_struck(at, whole)
+            jumps = abs(x - last_x) > 1.5 * whole.size and not RIGHT_TO_LEFT.search(whole.text)
+            if jumps or abs(y - last_y) > 0.1 * whole.size or struck != was_struck:
+                yield self._word(first, at)
+                first = at
+        yield whole if first == start else self._word(first, end)
+
+    def _is_struck(self, at: int, word: Word) -> bool:
+        box = self._rect(at)
+        return bool(self._rule_through(word, (box.left + box.right) / 2, (box.left + box.right) / 2))
+
+    def _rule_through(self, word: Word, left: float, right: float) -> Rect | None:
+        if not self._rules:
+            return None
+        first = bisect_left(self._levels, word.baseline - 0.55 * word.size)
+        last = bisect_left(self._levels, word.baseline - 0.12 * word.size)
+        return next((rule for rule in self._rules[first:last] if rule.left < right and left < rule.right), None)
+
+    def _word(self, start: int, end: int) -> Word:
+        text = self._letters[start:end]
+        ends: tuple[int, ...] = (start, end - 1)
+        if not text.isascii():
+            ends = tuple(range(start, end)) if RIGHT_TO_LEFT.search(text) else ends
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            text = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+        boxes = [self._rect(at) for at in ends]
+        raw.FPDFText_GetMatrix(self._page, start, self._matrix)
+        size = abs(raw.FPDFText_GetFontSize(self._page, start)) * math.hypot(self._matrix.c, self._matrix.d)
+        if not boxes[0].height / 5 < size < 20 * boxes[0].height:  # a Type 3 font has a scale of its own
+            size = max(1.4 * boxes[0].height, 1)
+        if text[-1] in "\x02\ufffe":
+            text = text[:-1] + BREAK
+        left, right = min(box.left for box in boxes), max(box.right for box in boxes)
+        return Word(text, left, right, self._origin(start)[1], size)
+
+    def _rect(self, at: int) -> Rect:
+        box = self._box
+        raw.FPDFText_GetLooseCharBox(self._page, at, box)
+        return self._frame.rect(box.left, box.top, box.right, box.bottom)
+
+    def _origin(self, at: int) -> tuple[float, float]:
+        raw.FPDFText_GetCharOrigin(self._page, at, self._x, self._y)
+        return self._frame.point(self._x.value, self._y.value)
