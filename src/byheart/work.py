@@ -1,12 +1,14 @@
 """A job: the work of one request, as a generator that a scheduler drives.
 
-A job's work is a generator. It yields a `Step` to have it run, and is sent the logits. Before reading it
-yields a `PrefillTurn`, and is sent how many tokens it may read. It looks in the store only then, so that jobs with
+A job's work is a generator. It yields a `Step` to have it run, and is sent the logits. Before a prefill
+it yields a `PrefillTurn`, and is sent how many tokens it may run. It looks in the store only then, so that jobs with
 a common prefix find each other's pages. It yields a future to wait for that, and `Leave` when it is done with the
 model: the rest of it then runs on a thread of its own, where it may block.
 """
 
 import queue
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from byheart.engines.base import Step
-from byheart.errors import BusyError
+from byheart.errors import BusyError, ModelError
 from byheart.protocol import Event
 
 
@@ -39,14 +41,14 @@ class Cancelled(Exception):
 
 
 class Job:
-    """Iterate over it for its events. A listener instead gets each, then an error or None, on other threads."""
+    """A request's work and its events. Iterate over it, or give a listener that gets each, then an error or None."""
 
     def __init__(
         self, work: Callable[[Emit], Work[None]], listener: Listener | None = None, namespace: str = ""
     ) -> None:
         self._events: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()
-        self.tell: Listener = listener or self._events.put
-        self.work = work(self.tell)
+        self._tell: Listener = listener or self._events.put
+        self.work = work(self._tell)
         self.namespace = namespace
         self.need: Need | None = None
         self.admitted_at = 0
@@ -59,7 +61,7 @@ class Job:
     def end(self, cause: Exception) -> None:
         """Tell how its work has ended."""
         with suppress(Exception):  # a listener that has gone must not take the thread with it
-            self.tell(None if isinstance(cause, StopIteration | Cancelled) else cause)
+            self._tell(None if isinstance(cause, StopIteration | Cancelled) else cause)
 
     def next_event(self) -> Event | None:
         """Wait for the next event. None follows the last."""
@@ -75,7 +77,31 @@ class Job:
             self.cancel()
 
 
-def require_queue_space(job: Job, others: Iterable[Job], most: int) -> None:
-    """Each namespace has a queue of its own, so that none can fill another's."""
-    if (ahead := sum(other.namespace == job.namespace for other in others)) >= most:
-        raise BusyError(f"{ahead} requests are ahead of this one. Try again shortly.")
+class Executor(ABC):
+    """Runs a model's jobs. It refuses more once a namespace has `limit` of them, so that none fills another's queue."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._limit, self._closed = limit, False
+        self._lock = threading.Condition()
+
+    @property
+    @abstractmethod
+    def load(self) -> tuple[int, int]:
+        """How many jobs are running, and how many are waiting."""
+
+    @abstractmethod
+    def submit(self, job: Job) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Cancel every job, and wait until each has ended."""
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise ModelError("The model has been closed. Load it again.")
+
+    def _require_space(self, job: Job, others: Iterable[Job]) -> None:
+        self.require_open()
+        ahead = sum(other.namespace == job.namespace for other in others)
+        if self._limit is not None and ahead >= self._limit:
+            raise BusyError(f"{ahead} requests are ahead of this one. Try again shortly.")
