@@ -234,11 +234,12 @@ class Source:
     excerpt: str
     pack: str
     passage: int
+    place: str = ""  # as the file's own program names it: "page 3", "sheet Sales, rows 2-14", "lines 10-25"
 
     @classmethod
     def of(cls, hit: Hit) -> "Source":
         p = hit.passage
-        return cls(p.file, p.first_line, p.last_line, p.first_page, p.last_page, hit.excerpt, hit.pack, p.id)
+        return cls(p.file, p.first_line, p.last_line, p.first_page, p.last_page, hit.excerpt, hit.pack, p.id, p.place)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from byheart.app.roles import Roles
 from byheart.engines.registry import find_backend
 from byheart.errors import ByheartError, InputError
 from byheart.memories import Memory
-from byheart.packs import Document, PackFile, Skipped, Update, read_paths
+from byheart.packs import Document, PackFile, Skipped, Update, read_paths, warnings_of
 from byheart.packs.updates.revision import UNNAMED
 from byheart.protocol import SAMPLING_OPTIONS, Message, Request, Sampling
 from byheart.runtime.base import BaseRunner
@@ -26,7 +26,7 @@ from byheart.work import Job
 
 DEFAULT_MAX_TOKENS = 1024
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-Texts = str | Sequence[str] | Mapping[str, str]  # a mapping names each text, for the sources
+Texts = str | Sequence[str] | Mapping[str, str | Document]  # a mapping names each text, for the sources
 
 
 class Host:
@@ -165,7 +165,7 @@ def make_request(
         sampling=Sampling(**sampling),
         max_tokens=max_tokens,
         stop=_listed(stop),
-        notes=[f"Skipped {item.file}: {item.reason}" for item in skipped],
+        notes=[*(f"Skipped {item.file}: {item.reason}" for item in skipped), *map(str, warnings_of(documents))],
         began=began,
         **options,
     )
@@ -179,9 +179,13 @@ def _name(named: Pack | Memory | str) -> str:
     return named if isinstance(named, str) else named.name
 
 
+def _document(name: str, text: str | Document) -> Document:
+    return replace(text, file=name) if isinstance(text, Document) else Document.from_text(name, text)
+
+
 def pack_update(paths: Paths, texts: Texts, description: str, replace: bool) -> Update:
     if isinstance(texts, Mapping):
-        named = [Document.from_text(name, text) for name, text in texts.items()]
+        named = [_document(name, text) for name, text in texts.items()]
         return Update(_listed(paths), named=named, description=description, replace=replace)
     unnamed = [Document.from_text(UNNAMED, text) for text in _listed(texts)]
     return Update(_listed(paths), unnamed=unnamed, description=description, replace=replace)
@@ -191,4 +195,4 @@ def open_documents(paths: Paths, texts: Texts, report: Report | None = None) -> 
     progress = (lambda done, total: report("opening", done, total)) if report else None
     documents, skipped = read_paths(listed, progress) if (listed := _listed(paths)) else ([], [])
     named = texts if isinstance(texts, Mapping) else {f"text {n}": text for n, text in enumerate(_listed(texts), 1)}
-    return documents + [Document.from_text(name, text) for name, text in named.items()], skipped
+    return documents + [_document(name, text) for name, text in named.items()], skipped

@@ -8,11 +8,12 @@ from itertools import chain
 
 from byheart.app.removal import purging
 from byheart.chat.chunks import chat_tag
-from byheart.errors import NotFoundError
+from byheart.errors import NotFoundError, StoreError
 from byheart.packs import Document
 from byheart.packs.documents import numbered
 from byheart.store import Chat, Chats, Store
 
+_PLACES = ("source_lines", "page_starts", "regions")
 _CHOICES = ("model", "role", "system", "packs", "memory")
 
 
@@ -52,7 +53,19 @@ class OpenChat:
 
     def _take(self, saved: Chat) -> None:
         self.chat.messages, self.chat.files, self.chat.paths = saved.messages, saved.files, saved.paths
+        self.chat.places = saved.places
         _attach(self.chat, self._unsaved)
+
+
+def attached_documents(chat: Chat) -> dict[str, Document]:
+    """The chat's files, with their places."""
+    try:
+        return {
+            file: Document.from_json({**chat.places.get(file, {}), "file": file, "text": text})
+            for file, text in chat.files.items()
+        }
+    except (ValueError, TypeError) as error:
+        raise StoreError(f"Cannot read the files of the chat {chat.name!r}: {error}. Attach them again.") from error
 
 
 def remove_chat(chats: Chats, store: Store, name: str) -> None:
@@ -70,3 +83,4 @@ def _attach(chat: Chat, documents: Mapping[str, Document]) -> None:
             chat.paths[path] = next(free)
             taken.add(chat.paths[path])
         chat.files[chat.paths[path]] = document.text
+        chat.places[chat.paths[path]] = {key: getattr(document, key) for key in _PLACES}

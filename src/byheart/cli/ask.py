@@ -10,7 +10,7 @@ import typer
 
 from byheart.cli import options
 from byheart.cli.home import open_host
-from byheart.cli.output import Meter, place, print_json, say, tell
+from byheart.cli.output import Meter, place, print_json, say, tell, tell_warnings
 from byheart.errors import InputError
 
 if TYPE_CHECKING:
@@ -154,9 +154,11 @@ def piped_text() -> str:
         raise InputError(f"The piped input is over {MAX_PIPED_BYTES:,} bytes. Make it a pack with `byheart read`.")
     if not data.strip():
         return ""
-    from byheart.packs import read_bytes
+    from byheart.packs import read_bytes, warnings_of
 
-    return read_bytes("stdin", data).text
+    document = read_bytes("stdin", data)
+    tell_warnings(warnings_of([document]))
+    return document.text
 
 
 def _read_schema(given: str) -> Any:

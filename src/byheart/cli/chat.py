@@ -11,7 +11,7 @@ import typer
 from byheart.cli import options
 from byheart.cli.ask import follow, remembering
 from byheart.cli.home import open_home, open_host
-from byheart.cli.output import print_json, print_table, say, tell, tell_skipped
+from byheart.cli.output import print_json, print_table, say, tell, tell_skipped, tell_warnings
 from byheart.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def chat(
     from byheart.app.packs.manager import open_packs
     from byheart.app.roles import AUTO
     from byheart.engines.registry import parse_name
+    from byheart.packs import warnings_of
     from byheart.packs.parsing.folders import read_by_path
 
     opened = OpenChat(_chats(), resume)
@@ -60,6 +61,7 @@ def chat(
         documents, skipped = read_by_path(files)
         opened.attach(documents)
         tell_skipped(skipped)
+        tell_warnings(warnings_of(documents.values()))
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
     if role and role != talk.role:
         talk.role, talk.model = role, ""  # the new role may be on another model
@@ -121,10 +123,12 @@ def _take_turn(host: "Host", talk: "Chat", line: str, asked: dict[str, Any], as_
     """The question and its answer, or nothing if there is no answer."""
     import json
 
+    from byheart.app.open_chat import attached_documents
+
     question = {"role": "user", "content": line}
-    saved = {"role": talk.role, "memory": talk.memory, "system": talk.system, "packs": talk.packs, "texts": talk.files}
+    saved = {"role": talk.role, "memory": talk.memory, "system": talk.system, "packs": talk.packs}
     try:
-        job = host.submit([*talk.messages, question], {**asked, **saved}, talk.name)
+        job = host.submit([*talk.messages, question], {**asked, **saved, "texts": attached_documents(talk)}, talk.name)
         answer = follow(job, streaming=not as_json)
     except InputError as error:
         if not sys.stdin.isatty():

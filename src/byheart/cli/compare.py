@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from byheart.cli import options
-from byheart.cli.output import Meter, print_table, say, tell, tell_loading, tell_skipped
+from byheart.cli.output import Meter, print_table, say, tell, tell_loading, tell_skipped, tell_warnings
 from byheart.errors import InputError
 from byheart.files import refuse_existing
 
@@ -209,10 +209,11 @@ def _free(targets: list[Path]) -> list[Path]:
 
 
 def _text(files: Sequence[Path] | None) -> str:
-    from byheart.packs import read_paths
+    from byheart.packs import read_paths, warnings_of
 
     documents, skipped = read_paths(files) if files else ([], [])
     tell_skipped(skipped)
+    tell_warnings(warnings_of(documents))
     return "\n\n".join(document.text for document in documents)
 
 

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.output import Meter, print_fields, print_json, print_table, say, size, tell, tell_loading, tell_skipped
+from byheart.cli.output import (
+    Meter,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+    size,
+    tell,
+    tell_loading,
+    tell_skipped,
+    tell_warnings,
+)
 
 if TYPE_CHECKING:
     from byheart.engines.backend import Backend
@@ -31,11 +42,12 @@ def calibrate(
 ) -> None:
     """Make a model's page selector, for --pages quality and small, and show what it gains."""
     from byheart.jobs import calibration
-    from byheart.packs import read_paths
+    from byheart.packs import read_paths, warnings_of
     from byheart.settings import load_settings
 
     documents, skipped = read_paths(files) if files else ([], [])
     tell_skipped(skipped)
+    tell_warnings(warnings_of(documents))
     text = "\n\n".join(document.text for document in documents)
     with Meter() as meter:
         made = calibration.calibrate(load_settings(model=model, threads=threads), text, tokens, meter, tell_loading)

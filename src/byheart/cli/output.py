@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from byheart.packs import Skipped
+    from byheart.packs import FileWarning, Skipped
     from byheart.protocol import Source
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -41,6 +41,11 @@ def tell_loading(text: str) -> None:
 def tell_skipped(skipped: "Iterable[Skipped]") -> None:
     for item in skipped:
         tell(f"Skipped {item.file}: {item.reason}")
+
+
+def tell_warnings(warnings: "Iterable[FileWarning]") -> None:
+    for warning in warnings:
+        tell(str(warning))
 
 
 def print_json(value: Any) -> None:
@@ -78,12 +83,10 @@ def size(count: int) -> str:
 
 
 def place(source: "Source") -> str:
-    pack = f" ({source.pack})" if source.pack else ""
-    if source.first_page:
-        last = f"-{source.last_page}" if source.last_page != source.first_page else ""
-        return f"{source.file}, page {source.first_page}{last}{pack}"
-    last = f"-{source.last_line}" if source.last_line != source.first_line else ""
-    return f"{source.file}:{source.first_line}{last}{pack}"
+    """Where a source is, with its pack."""
+    from byheart.packs.documents import file_place
+
+    return file_place(source.file, source.place) + (f" ({source.pack})" if source.pack else "")
 
 
 class Meter:

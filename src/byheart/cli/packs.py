@@ -69,7 +69,7 @@ def list_packs(as_json: options.Json = False) -> None:
 
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
-    """Show a pack's files, and its size for each model that has read it."""
+    """Show a pack's files, what could not be read of them, and its size for each model that has read it."""
     from byheart.app.packs.manager import show_pack
     from byheart.packs.documents import shown_name
 
@@ -79,8 +79,11 @@ def show(name: str, as_json: options.Json = False) -> None:
         return print_json(pack)
     models = [f"{m['model']} ({m['attached']}, {size(m['bytes'])})" for m in pack["models"]]
     paths = {field: list(map(shown_name, pack[field])) for field in ("paths", "forgotten")}
+    unread = [f"In {each['file']}: {each['message']}" for each in pack.pop("warnings")]
+    unread += [f"Skipped {each['file']}: {each['reason']}" for each in pack.pop("skipped")]
     print_fields({**pack, **paths, "files": len(pack["files"]), "models": models})
-    return say("\n" + "\n".join(pack["files"]))
+    say("\n" + "\n".join(pack["files"]))
+    return say("\n" + "\n".join(unread)) if unread else None
 
 
 @app.command()

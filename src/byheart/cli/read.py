@@ -12,7 +12,7 @@ import typer
 from byheart.cli import options
 from byheart.cli.ask import paths_and_piped
 from byheart.cli.home import open_host
-from byheart.cli.output import Meter, print_json, say, size, tell, tell_skipped
+from byheart.cli.output import Meter, print_json, say, size, tell, tell_skipped, tell_warnings
 from byheart.errors import InputError, StoreError
 
 if TYPE_CHECKING:
@@ -103,6 +103,10 @@ def _watch(host: "Host", last: "Pack", role: str | None, whole: bool, as_json: b
 
 def _report(pack: "Pack", seconds: float, as_json: bool, watching: bool) -> None:
     tell_skipped(pack.skipped)
+    parsed = {*pack.added, *pack.changed}
+    tell_warnings(warning for warning in pack.warnings if warning.file in parsed)
+    if earlier := list(dict.fromkeys(warning.file for warning in pack.warnings if warning.file not in parsed)):
+        tell(f"`byheart packs show {pack.name!r}` has warnings about: {_some(earlier)}")
     if pack.stale:
         tell(f"Kept the old text of what cannot be read now: {_some(pack.stale)}")
     if as_json and watching:

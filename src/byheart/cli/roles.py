@@ -87,10 +87,10 @@ def remove(name: str) -> None:
 
 
 def _read_examples(file: Path, roles: "Roles") -> list["Example"]:
-    from byheart.packs.parsing.readers import decode
+    from byheart.packs.parsing.readers import read_text
 
     examples = []
-    for number, line in enumerate(decode(str(file), file.read_bytes()).split("\n"), 1):
+    for number, line in enumerate(read_text(str(file), file.read_bytes()).split("\n"), 1):
         if not line.strip():
             continue
         try:

@@ -2,7 +2,7 @@
 
 from byheart.packs.archive import Archive, export_archive, open_archive
 from byheart.packs.chunking import Passage
-from byheart.packs.documents import Document, FileWarning, Skipped
+from byheart.packs.documents import Document, FileWarning, Skipped, warnings_of
 from byheart.packs.packfile import PackFile
 from byheart.packs.parsing.folders import read_paths, triple_library
 from byheart.packs.parsing.readers import read_bytes
@@ -32,4 +32,5 @@ __all__ = [
     "read_bytes",
     "read_paths",
     "triple_library",
+    "warnings_of",
 ]

@@ -9,11 +9,11 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from byheart.errors import ByheartError, InputError
 from byheart.files import file_stem, replacing
-from byheart.packs.documents import MAX_PACK_FILES, Document, Unit, check_pack_size, clean, shown_name
+from byheart.packs.documents import MAX_PACK_FILES, Document, InvalidDocumentError, check_pack_size, clean, shown_name
 from byheart.packs.packfile import PackFile
 
 if TYPE_CHECKING:
@@ -96,19 +96,11 @@ class Archive:
         documents, characters = [], 0
         for name in names:
             fields = self._json(name, MAX_DOCUMENT_BYTES)
-            lines, pages = fields["source_lines"], fields["page_starts"]
-            numbers = (number for group in (*lines, pages) for number in group)
-            _require(all(type(n) is int and 0 < n < 2**31 for n in numbers), "a line number is out of range")
-            file, text = _text(fields["file"]), _text(fields["text"])
-            _require(len(file) <= 4096, "a file name is too long")
-            regions, warnings = fields.get("regions", []), [_text(each) for each in fields.get("warnings", [])]
-            _require(all(map(_is_region, regions)), "a sheet or attachment is not named properly")
-            documents.append(
-                Document.from_text(
-                    file, text, source_lines=lines, page_starts=sorted(pages), regions=sorted(regions), warnings=warnings
-                )
-            )
-            characters += len(text)
+            try:
+                documents.append(Document.from_json(fields))
+            except InvalidDocumentError as error:
+                raise _InvalidArchiveError(str(error)) from None
+            characters += len(documents[-1].text)
             check_pack_size(count, characters)
         return documents
 
@@ -130,11 +122,6 @@ class _InvalidArchiveError(Exception):
 def _require(condition: bool, cause: str) -> None:
     if not condition:
         raise _InvalidArchiveError(cause)
-
-
-def _is_region(region: list[Any]) -> bool:
-    line, unit, name = region
-    return type(line) is int and 0 < line < 2**31 and unit in get_args(Unit) and len(_text(name)) <= 4096
 
 
 def _text(value: object) -> str:

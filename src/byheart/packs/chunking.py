@@ -62,6 +62,11 @@ class Passage:
         """The page of one line of `text`, counted from 0."""
         return self.first_page and self.first_page + bisect_right(self.page_breaks, line)
 
+    def place_of(self, line: int) -> str:
+        """The place of one line of `text`, counted from 0."""
+        number = self.page_of(line) or min(self.first_line + line, self.last_line)
+        return re.sub(r"s \d+-\d+$", f" {number}", self.place)
+
     @property
     def prompt(self) -> str:
         """What a model reads for this passage on its own."""

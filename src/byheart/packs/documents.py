@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from posixpath import splitext
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from byheart.errors import InputError
 
@@ -15,6 +15,7 @@ MAX_FILE_BYTES = 500_000_000
 MAX_DOCUMENT_CHARACTERS = 50_000_000
 MAX_PACK_CHARACTERS = 250_000_000
 MAX_PACK_FILES = 100_000
+_MAX_NAME_CHARACTERS = 4096
 
 # Control characters could drive the terminal that shows an excerpt, and surrogates cannot be stored.
 _UNWANTED = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufeff]"
@@ -34,8 +35,14 @@ class UnreadableError(InputError):
         return f"Cannot read {self.file}: {self.reason}"
 
 
+class InvalidDocumentError(ValueError):
+    """A stored document is malformed. The message quotes nothing from it."""
+
+
 @dataclass(frozen=True)
 class Skipped:
+    """A file that could not be read at all, and why."""
+
     file: str
     reason: str
 
@@ -48,7 +55,7 @@ class FileWarning:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.message}"
+        return f"In {self.file}: {self.message}"
 
 
 Unit = Literal["line", "row", "heading", "page", "slide", "cell"]
@@ -65,6 +72,8 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
+    """The text of one file."""
+
     file: str
     text: str
     # For each line of a converted text, the first and last line that it came from. Empty when they are alike.
@@ -97,6 +106,31 @@ class Document:
             parts = ()
         return cls(shown_name(file), text, lines, tuple(map(int, page_starts)), parts, tuple(map(shown_name, warnings)))
 
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Document":
+        """A document from fields that are not trusted. Raises ValueError or TypeError if they are malformed."""
+        lines, pages, regions, warnings = (
+            list(fields.get(key, ())) for key in ("source_lines", "page_starts", "regions", "warnings")
+        )
+        numbers = [*(number for pair in lines for number in pair), *pages, *(line for line, _, _ in regions)]
+        names = [fields["file"], *(name for _, _, name in regions)]
+        if not all(type(number) is int and 0 < number < 2**31 for number in numbers):
+            raise InvalidDocumentError("a line number is out of range")
+        if not all(isinstance(text, str) for text in (fields["text"], *names, *warnings)):
+            raise InvalidDocumentError("a name or text is no string")
+        if any(len(name) > _MAX_NAME_CHARACTERS for name in names):
+            raise InvalidDocumentError("a file name is too long")
+        if any(unit not in get_args(Unit) for _, unit, _ in regions):
+            raise InvalidDocumentError("a place is of an unknown kind")
+        return cls.from_text(
+            fields["file"],
+            fields["text"],
+            source_lines=lines,
+            page_starts=sorted(pages),
+            regions=sorted(regions, key=lambda region: region[0]),
+            warnings=warnings,
+        )
+
     def lines(self, first: int, last: int) -> tuple[int, int]:
         """The file's lines for these lines of `text`, all counted from 1."""
         if len(self.source_lines) < last:
@@ -125,6 +159,12 @@ def unit_of(file: str, *, paged: bool) -> Unit:
 
 def span_name(unit: Unit, first: int, last: int) -> str:
     return f"{unit} {first}" if first == last else f"{unit}s {first}-{last}"
+
+
+def file_place(file: str, place: str) -> str:
+    """A file's name with a place in it: `report.pdf, page 3`, or for lines `notes.md:3-9`, which editors open."""
+    unit, _, numbers = place.partition(" ")
+    return f"{file}:{numbers}" if unit in ("line", "lines") else f"{file}, {place}"
 
 
 def warnings_of(documents: Iterable[Document]) -> list[FileWarning]:

@@ -22,7 +22,16 @@ from numpy.typing import NDArray
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.packs import schema
 from byheart.packs.chunking import Passage, cut, place_name
-from byheart.packs.documents import Document, FileWarning, Region, check_pack_size, clean, distinct_names, unit_of, warnings_of
+from byheart.packs.documents import (
+    Document,
+    FileWarning,
+    Region,
+    check_pack_size,
+    clean,
+    distinct_names,
+    unit_of,
+    warnings_of,
+)
 from byheart.packs.manifest import Manifest
 from byheart.packs.schema import APPLICATION_ID, BLOCK, VERSION, Codes
 from byheart.packs.search.embedding import DIMENSIONS, Vectors, embed

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from byheart.errors import NotFoundError, StoreError
 from byheart.files import file_stem, locked, remove_temporaries, replacing
 
-VERSION = 2  # a chat of version 1 has no `paths`
+VERSION = 3  # a chat of version 2 has no `places`, and one of version 1 no `paths` either
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Chat:
     messages: list[dict[str, str]] = field(default_factory=list)
     memory: str | None = None
     paths: dict[str, str] = field(default_factory=dict)  # the name in `files` of each absolute path
+    places: dict[str, dict[str, Any]] = field(default_factory=dict)  # the pages, sheets and rows of each of `files`
 
 
 class Chats:
@@ -96,6 +98,10 @@ def _checked(chat: Chat) -> Chat:
     texts = [chat.name, chat.model, *(text for text in (chat.role, chat.system, chat.memory) if text is not None)]
     texts += [*chat.packs, *chat.files.values(), *chat.paths.values()]
     texts += [*(said[key] for said in chat.messages for key in ("role", "content"))]
-    if {type(chat.packs), type(chat.messages)} != {list} or not all(isinstance(text, str) for text in texts):
+    if (
+        {type(chat.packs), type(chat.messages)} != {list}
+        or type(chat.places) is not dict
+        or not all(isinstance(text, str) for text in texts)
+    ):
         raise ValueError("a field has the wrong type")
     return chat

@@ -61,7 +61,7 @@ class PackChange:
         check: Check | None = None,
     ) -> "PackChange":
         """The change that `update` makes. Its files are opened now."""
-        scanner = Scanner(report and functools.partial(report, "opening"))
+        scanner = Scanner(report and functools.partial(report, "opening"), check)
 
         def plan(base: PackFile | None) -> Revision:
             if not base and update.is_refresh and not update.replace:

@@ -17,8 +17,9 @@ from byheart.chat.prompt import Part, estimate_tokens
 from byheart.engines.base import Adapter
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.files import locked
-from byheart.packs import PackFile, PackStore, Skipped
+from byheart.packs import FileWarning, PackFile, PackStore, Skipped
 from byheart.packs.builder import Check
+from byheart.packs.documents import shown_name
 from byheart.protocol import Event, Progress
 from byheart.runtime.base import BaseRunner
 from byheart.runtime.runner import Runner
@@ -49,6 +50,7 @@ class Pack:
     kept: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)
+    warnings: list[FileWarning] = field(default_factory=list)  # what could not be read of any of its files
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,17 @@ def make_pack(runner: BaseRunner, change: PackChange, adapter: Adapter | None = 
         pack = change.commit()
         size = sum(held.bytes for held in runner.store.held_by(change.owner))
         tokens = estimate_tokens(pack.text())
-        made = Pack(pack.name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.takes_whole(pack, whole))
+        made = Pack(
+            pack.name,
+            pack.files,
+            pack.passage_count,
+            tokens,
+            0,
+            0,
+            size,
+            runner.takes_whole(pack, whole),
+            warnings=pack.warnings,
+        )
     return replace(made, **vars(change.revision.changes))
 
 
@@ -174,12 +186,17 @@ def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
         "bytes": sum(each.bytes for each in held),
         "search": "words and meaning" if pack.has_vectors else "words",
         "models": readings,
+        "warnings": list(map(vars, pack.warnings)),
     }
 
 
 def show_pack(store: Store, pack: PackFile) -> dict[str, Any]:
-    """Its description with the paths that it is refreshed from, which are not for a server's callers."""
-    return describe_pack(store, pack) | {"paths": pack.manifest.roots, "forgotten": pack.manifest.forgotten}
+    """Its description with the paths that it is refreshed from or skipped, which are not for a server's callers."""
+    manifest = pack.manifest
+    skipped = [
+        {"file": shown_name(path), "reason": each.reason} for path, each in manifest.files.items() if each.reason
+    ]
+    return describe_pack(store, pack) | {"paths": manifest.roots, "forgotten": manifest.forgotten, "skipped": skipped}
 
 
 def open_packs(pack_stores: Sequence[PackStore], names: Sequence[str]) -> tuple[list[PackFile], list[PackFile]]:
@@ -255,4 +272,6 @@ def _summary(runner: Runner, pack: PackFile, parts: Sequence[Part], tokens: int,
     runner.store.note_reading(owner + pack.digest, runner.name, tokens, whole)
     size = sum(held.bytes for held in runner.store.held_by(owner))
     read = progress.done - progress.cached
-    return Pack(pack.name, pack.files, pack.passage_count, tokens, progress.cached, read, size, whole)
+    return Pack(
+        pack.name, pack.files, pack.passage_count, tokens, progress.cached, read, size, whole, warnings=pack.warnings
+    )

@@ -13,6 +13,7 @@ from byheart.jobs.learning.data.dataset import Dataset
 from byheart.jobs.learning.data.facts import Fact, spans, stems
 from byheart.jobs.learning.data.generation import answers, question
 from byheart.jobs.learning.data.questions import is_right
+from byheart.packs.documents import file_place
 from byheart.runtime.runner import Runner
 
 OLD_QUESTIONS = 40
@@ -26,10 +27,14 @@ class Miss:
     file: str
     line: int
     text: str
+    place: str
 
     @classmethod
     def of(cls, fact: Fact) -> "Miss":
-        return cls(fact.file, fact.line, fact.text)
+        return cls(fact.file, fact.line, fact.text, fact.place or f"line {fact.line}")
+
+    def where(self) -> str:
+        return file_place(self.file, self.place)
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Evaluation(Quiz):
         lines.append(f"Drift: perplexity on unrelated text {self.drift:+.1%}.")
         lines.append(f"Unrelated questions answered with the text: {self.leaked} of {self.unrelated}.")
         if self.missed:
-            lines += ["Did not stick:", *(f"  {m.file}:{m.line}  {m.text}" for m in self.missed[:MISSES_SHOWN])]
+            lines += ["Did not stick:", *(f"  {m.where()}  {m.text}" for m in self.missed[:MISSES_SHOWN])]
         if (more := len(self.missed) - MISSES_SHOWN) > 0:
             lines.append(f"  and {more} more")
         return lines + self.notes

@@ -21,7 +21,7 @@ from byheart.jobs.learning.source import check_learnable
 from byheart.memories import GGUF, STATES, TTT, Memory
 from byheart.memories.memory import LEARNED, checksum
 from byheart.models.digests import short_hash
-from byheart.packs import Document, Skipped
+from byheart.packs import Document, Skipped, warnings_of
 from byheart.runtime.runner import Runner
 
 
@@ -52,6 +52,8 @@ def learn(
         with host.pool.lease(on_model(host, memory.model)) as runner:
             task = _Task(memory, documents, former, work, change.draft(), seconds, report)
             proof, lines = (_learn_states if memory.kind == TTT else _learn_lora)(local(runner, "Learning"), task)
+        if warnings := warnings_of(documents):
+            proof, lines = proof | {"warnings": list(map(vars, warnings))}, [*lines, *map(str, warnings)]
         files = list(dict.fromkeys([*memory.files, *(document.file for document in documents)]))
         memory = replace(memory, tokens=memory.tokens + proof["tokens"], files=files, proof=proof)
         memory = commit(host, change, memory, keep_former=True)

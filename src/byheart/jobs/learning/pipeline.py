@@ -63,7 +63,7 @@ def learn_lora(
     if unknown:
         count = f"{len(unknown)} or more" if len(unknown) + len(dataset.new) >= MAX_FACTS else str(len(unknown))
         notes.append(
-            f"The time ran out before {count} sentences, from {unknown[0].file}:{unknown[0].line} on, and they are "
+            f"The time ran out before {count} sentences, from {Miss.of(unknown[0]).where()} on, and they are "
             "not learned. Learn the same text again to go on, allow more time, or make it a pack."
         )
     if state.hurried:

@@ -94,7 +94,7 @@ def resolved(part: str, link: str) -> str:
 def attribute(element: Element | None, name: str, default: str = "") -> str:
     """An attribute by its local name, since the strict and the transitional Office formats differ in namespace."""
     items = element.items() if element is not None else ()
-    return next((value for key, value in items if key.rpartition("}")[2] == name), default)
+    return next((str(value) for key, value in items if str(key).rpartition("}")[2] == name), default)
 
 
 def local_name(element: Element) -> str:

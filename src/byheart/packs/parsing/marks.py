@@ -12,7 +12,7 @@ _ANY_MARK = re.compile("[\ufdd0-\ufdd5]")
 _SEAM = re.compile(f"{RAISED_END}{RAISED}|{LOWERED_END}{LOWERED}|{STRUCK_END}( ?){STRUCK}")
 _SCRIPT = re.compile(f"([{RAISED}{LOWERED}])( *)([^\ufdd0-\ufdd3\n]*?)( *)[{RAISED_END}{LOWERED_END}]")
 _STRUCK = re.compile(f"{STRUCK}([^{STRUCK}{STRUCK_END}]*){STRUCK_END}")
-_ORDINAL = re.compile(r"st|nd|rd|th|er|re|ère|ème")
+_HARMLESS = re.compile(r"st|nd|rd|th|er|re|ère|ème|\[.*\]|[^\w+−-]*")
 _SIMPLE = re.compile(r"[-+−]?\w+[-+]?|[-+−]")
 _PLAIN = str.maketrans({"☒": "[x]", "☑": "[x]", "☐": "[ ]", "\xad": "", "\u200b": ""})
 
@@ -86,7 +86,7 @@ def _script(match: re.Match[str]) -> str:
     before = match.string[match.start() - 1 : match.start()]
     after = space_after or match.string[match.end() : match.end() + 1]
     if mark == RAISED:
-        harmless = _ORDINAL.fullmatch(text) or re.fullmatch(r"\[.*\]|[^\w+−-]*", text)  # 1st, [4], *
+        harmless = bool(_HARMLESS.fullmatch(text))  # 1st, [4], *
     else:
         harmless = not text or (before.isalpha() and not after.isdigit())  # CO2
     if not harmless:

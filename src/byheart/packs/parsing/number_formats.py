@@ -40,7 +40,9 @@ def shown_numbers(numbers: Iterable[Number]) -> dict[Number, str]:
         assert table
         for number, row in zip(batch, table.grid, strict=True):
             blocks = [block for slot in row[1:] if slot.cell for block in slot.cell.blocks]
-            shown[number] = "".join(part.text or "" for block in blocks for part in block.content or ()) or shown[number]
+            shown[number] = (
+                "".join(part.text or "" for block in blocks for part in block.content or ()) or shown[number]
+            )
     return shown
 
 

@@ -89,9 +89,11 @@ class _Renderer:
     def _list(self, items: anydoc.List, in_cell: bool) -> str:
         lines = []
         for number, item in enumerate(items.items, items.start):
-            label = "-" if items.marker == "bullet" else item.marker_label or f"{marks.list_number(number, items.marker)}."
+            label = (
+                "-" if items.marker == "bullet" else item.marker_label or f"{marks.list_number(number, items.marker)}."
+            )
             if text := self._blocks(item.blocks, in_cell):
-                lines.append(f"{label} " + text.replace("\n", "\n  "))
+                lines.append(("  " if item.blocks[0].list else f"{label} ") + text.replace("\n", "\n  "))
         return "\n".join(lines)
 
     def _table(self, table: anydoc.Table, in_cell: bool) -> str:

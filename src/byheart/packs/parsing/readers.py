@@ -77,7 +77,9 @@ def _run_child(file: str, data: bytes, check: Callable[[], None] | None) -> byte
     command = [sys.executable, *CHILD, shown_name(file)[-100:].encode("ascii", "replace").decode()]
     with (
         TemporaryFile() as progress,
-        Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=progress, env=os.environ | _CHILD_ENVIRONMENT) as child,
+        Popen(
+            command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=progress, env=os.environ | _CHILD_ENVIRONMENT
+        ) as child,
     ):
         try:
             assert child.stdin

@@ -122,7 +122,9 @@ def _names(header: Sequence[Row]) -> list[str]:
     if len(header) == 1:
         return header[0].cells
     upper, lower = header
-    groups = upper.cells if upper.merged else accumulate(upper.cells, lambda last, cell: cell or last)
+    groups = upper.cells
+    if not upper.merged:
+        groups = list(accumulate(groups, lambda last, cell: cell or last))
     pairs = zip_longest(groups, lower.cells, fillvalue="")
     return [name if group == name else f"{group} {name}".strip() for group, name in pairs]
 

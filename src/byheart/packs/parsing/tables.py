@@ -9,7 +9,9 @@ from byheart.packs.parsing.marks import one_line
 
 MAX_CELLS = 10_000_000
 _HEADER_ROWS = 3
-_VALUE = re.compile(r"[-+−–(]?(?:[$€£¥]|[A-Z]{3} )? ?[-−]?\.?\d[\d.,:/'’ T-]*(?:[eE][-+]?\d+)? ?(?:[%$€£¥]|[A-Z]{3})?\)?")
+_VALUE = re.compile(
+    r"[-+−–(]?(?:[$€£¥]|[A-Z]{3} )? ?[-−]?\.?\d[\d.,:/'’ T-]*(?:[eE][-+]?\d+)? ?(?:[%$€£¥]|[A-Z]{3})?\)?"
+)
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -89,16 +91,20 @@ def _spans_all(row: list[Cell]) -> bool:
 
 
 def _header_height(grid: Grid) -> int:
-    """A header goes on for as long as the row below tells apart the columns under one of its cells."""
+    """A header goes on for as long as the row below names the columns under one of its cells."""
     height = 1
     while height < min(_HEADER_ROWS, len(grid) - 1):
-        above, below = grid[height - 1], grid[height]
-        divides = any(
-            above[at] is above[at + 1] and above[at].text and below[at] is not below[at + 1]
+        above, below, after = grid[height - 1 : height + 2]
+        divided = [
+            at
             for at in range(len(above) - 1)
+            if above[at] is above[at + 1] and above[at].text.strip() and below[at] is not below[at + 1]
+        ]
+        shares_cell = not set(above).isdisjoint(below) or not below[0].text.strip()
+        names_values = any(is_value(after[at].text.strip()) for at in divided) and not any(
+            is_value(cell.text.strip()) and not is_year(cell.text.strip()) for cell in below
         )
-        own_corner = below[0] is not above[0] and below[0].text and above[0].text
-        if not divides or (own_corner and any(is_value(c.text) and not is_year(c.text) for c in below)):
+        if not (divided and (shares_cell or names_values)):
             break
         height += 1
     return height

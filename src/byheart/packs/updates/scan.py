@@ -31,8 +31,11 @@ class Scan:
 class Scanner:
     """Scans paths. It remembers what it has parsed, since a scan is made again when another writer gets ahead."""
 
-    def __init__(self, progress: Callable[[int, int], None] | None = None) -> None:
-        self._progress = progress
+    def __init__(
+        self, progress: Callable[[int, int], None] | None = None, check: Callable[[], None] | None = None
+    ) -> None:
+        """`progress` is told the files done and their total. It and `check` stop the scan by raising."""
+        self._progress, self._check = progress, check
         self._parsed: dict[tuple[str, str], Document] = {}
 
     def scan(self, given: Sequence[str], manifest: Manifest, *, reparse: bool = False) -> Scan:
@@ -93,7 +96,7 @@ class Scanner:
 
     def _parse(self, path: str, data: bytes, digest: str) -> Document:
         if (path, digest) not in self._parsed:
-            self._parsed[path, digest] = read_bytes(os.path.basename(path), data)
+            self._parsed[path, digest] = read_bytes(os.path.basename(path), data, self._check)
         return self._parsed[path, digest]
 
 

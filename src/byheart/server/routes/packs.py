@@ -141,7 +141,7 @@ def _make(caller: Caller, form: FormData, limit: int | None, report: Report, che
     setup = caller.service.resolver.resolve(choice, model=model)
     adapter, description = caller.service.resolver.adapter(setup), _text(form, "description")
     replace, whole = _flag(form, "replace"), _flag(form, "whole")
-    uploads, skipped = _documents(files, report)
+    uploads, skipped = _documents(files, report, check)
     update = Update(named=uploads, skipped=skipped, description=description, replace=replace)
     change = PackChange.of(
         caller.service.store, caller.pack_store, name, update, limit=limit, report=report, check=check
@@ -180,7 +180,7 @@ def _text(form: FormData, field: str) -> str:
     return value
 
 
-def _documents(files: Sequence[UploadFile], report: Report) -> tuple[list[Document], list[Skipped]]:
+def _documents(files: Sequence[UploadFile], report: Report, check: Check) -> tuple[list[Document], list[Skipped]]:
     documents: list[Document] = []
     skipped, characters = [], 0
     for done, file in enumerate(files):
@@ -188,7 +188,7 @@ def _documents(files: Sequence[UploadFile], report: Report) -> tuple[list[Docume
         path = PureWindowsPath(file.filename or "")  # only ever a label, which may have either kind of slash
         label = "/".join(part for part in path.parts if part not in ("..", path.anchor)) or "file"
         try:
-            document = read_bytes(label, file.file.read())
+            document = read_bytes(label, file.file.read(), check)
         except UnreadableError as error:
             skipped.append(Skipped(error.file, error.reason))
             continue

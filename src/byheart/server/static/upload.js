@@ -94,12 +94,15 @@ function showProgress({ stage, done, total }) {
   byId("upload-progress").replaceChildren(progressBar(label, done, total));
 }
 
-function showMade({ name, whole, tokens, passages, skipped, replaced }) {
+function showMade({ name, whole, tokens, passages, skipped, replaced, warnings, added, changed }) {
   const outcome = whole
     ? `${name} is ready: all ${count(tokens, "token")} are read.`
     : `${name} is ready. It is larger than the window, so each question gets the best of its ` +
       `${count(passages, "passage")}.`;
   const reasons = skipped.map(({ file, reason }) => element("li", {}, `Skipped ${file}: ${reason}`));
+  const parsed = new Set([...added, ...changed]);
+  const unread = warnings.filter(({ file }) => parsed.has(file));
+  reasons.push(...unread.map(({ file, message }) => element("li", {}, `In ${file}: ${message}`)));
   const replacements = replaced.map((file) => element("li", {}, `Replaced the earlier ${file}.`));
   byId("packs-status").replaceChildren(element("p", {}, outcome), element("ul", {}, [...replacements, ...reasons]));
 }

@@ -31,6 +31,7 @@ class Fact:
     questions: list[str] = field(default_factory=list)  # to train on
     held_out: str = ""  # the quiz's question
     gold: str = ""  # the words of `text` that answer it
+    place: str = ""  # such as "page 3" or "line 12"
 
     @property
     def key(self) -> tuple[str, str]:
@@ -51,11 +52,13 @@ def facts_of(document: Document) -> Iterator[Fact]:
                 header = sentence
                 continue
             text = _row(header, sentence) if header else _BULLET.sub("", sentence)
-            line = min(passage.first_line + passage.text.count("\n", 0, start), passage.last_line)
+            offset = passage.text.count("\n", 0, start)
+            line = min(passage.first_line + offset, passage.last_line)
             for number, clause in enumerate(_clauses(text)):
                 if len(terms(clause)) > 1:
                     leans = number or refers_back(" ".join(clause.split()[:3]))
-                    yield Fact(document.file, line, topic, clause, before if leans and before else section)
+                    context = before if leans and before else section
+                    yield Fact(document.file, line, topic, clause, context, place=passage.place_of(offset))
                     before = clause
 
 
@@ -126,7 +129,9 @@ def _sentences(text: str) -> Iterator[tuple[int, str]]:
 
 def _row(header: str, row: str) -> str:
     """A table's row with its columns' names. The rule under the header has no words, and so is no fact."""
-    columns, cells = ([cell.strip() for cell in line.strip("| ").split("|")] for line in (header, row))
+    columns, cells = (
+        [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line)[1:]] for line in (header, row)
+    )
     pairs = zip(columns + [""] * len(cells), cells, strict=False)
     return "; ".join(f"{column}: {cell}".lstrip(": ") for column, cell in pairs if re.search(r"\w", cell)) + "."
 

@@ -83,7 +83,9 @@ def _attachment(part: EmailMessage) -> tuple[str, bytes]:
     """Its name, with an extension that tells its format, and its bytes."""
     name = part.get_filename() or "unnamed"
     if isinstance(inner := part.get_payload(), list):  # a forwarded message, or a report of delivery
-        return name.removesuffix(".eml") + ".eml", b"\n".join(each.as_bytes() for each in inner)
+        return name.removesuffix(".eml") + ".eml", b"\n".join(
+            each.as_bytes() for each in inner if isinstance(each, EmailMessage)
+        )
     if "." not in name:
         name += mimetypes.guess_extension(part.get_content_type()) or ""
     if part.get_content_type() in ("text/plain", "text/csv") and part.get_content_charset():

@@ -33,4 +33,5 @@ def _chapter(book: Container, name: str, out: Extraction) -> str:
 
     html = decode(book.read(name), out, markup=True)
     html = re.sub(r"<title\b[^<>]*+>[^<]*+</title>", "", html, count=1)  # it repeats a heading, or the book's title
+    html = re.sub(r"""(<a\s[^<>]*?href=["'])(?![a-z]+:)""", r"\1#", html)  # a link to another chapter is no address
     return html_text(html, out, linked)

@@ -216,7 +216,9 @@ def _is_layout(table: LexborNode, rows: list[list[LexborNode]]) -> bool:
     if any(cell.tag == "th" for cells in rows for cell in cells):
         return False
     holds_table = any(cell.css_first("table") for cells in rows for cell in cells)
-    return bool(table.css_first("h1, h2")) or (holds_table and (len(rows) == 1 or _get(table, "role") == "presentation"))
+    return bool(table.css_first("h1, h2")) or (
+        holds_table and (len(rows) == 1 or _get(table, "role") == "presentation")
+    )
 
 
 def _has_words(node: LexborNode) -> bool:

@@ -13,22 +13,25 @@ from byheart.packs.parsing.sheets import Sheet, with_iso_date
 _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
 _SHAPES = ("custom-shape", "rect", "ellipse", "polygon", "path", "line", "connector", "caption")
+_MANIFEST = "META-INF/manifest.xml"
 _OBJECT = "A chart or embedded object was not read"
 
 
 def read(data: bytes, out: Extraction) -> None:
     container = Container(data)
-    if "META-INF/manifest.xml" in container.names:
-        if container.xml("META-INF/manifest.xml").find(".//{*}encryption-data") is not None:
-            raise FormatError(PROTECTED)
+    if _MANIFEST in container.names and container.xml(_MANIFEST).findall(".//{*}encryption-data"):
+        raise FormatError(PROTECTED)
     parts = [container.xml(name) for name in ("styles.xml", "content.xml") if name in container.names]
     styles = {attribute(style, "name"): style for part in parts for style in part.iter("{*}style")}
     body = container.xml("content.xml").findall("{*}body/*")[0]
     etree.strip_elements(body, "{*}tracked-changes", with_tail=False)
     _mark_spans(body, styles, out)
-    margins = _margins(parts[0])
     if local_name(body) == "spreadsheet":
+        written: set[str] = set()
         for table in body.iterfind("{*}table"):
+            page = attribute(styles.get(attribute(table, "style-name")), "master-page-name")
+            margins = [margin for margin in _margins(parts[0], page or "Default") if margin not in written]
+            written.update(margins)
             _write_sheet(table, styles, margins, out)
         return
     _spell_out_annotations(body)
@@ -36,7 +39,7 @@ def read(data: bytes, out: Extraction) -> None:
         _prepare_slides(body, container)
         write_office(container, "odp", out)
     else:
-        _prepare_text(body, margins, container, out)
+        _prepare_text(body, _margins(parts[0]), container, out)
         labels = {attribute(note, "id"): note.findtext("{*}note-citation", "") for note in body.iter(f"{_TEXT}note")}
         write_office(container, "odt", out, {key: label for key, label in labels.items() if label})
 
@@ -54,10 +57,10 @@ def _style(styles: dict[str, Element], element: Element, group: str, name: str) 
 
 
 def _mark_spans(body: Element, styles: dict[str, Element], out: Extraction) -> None:
-    for span in body.iter(f"{_TEXT}span", f"{_TEXT}p"):
+    for span in list(body.iter(f"{_TEXT}span", f"{_TEXT}p")):
         if _style(styles, span, "text-properties", "display") == "none":
             out.warn("Hidden text was left out")
-            span.clear(keep_tail=True)
+            _empty(span)
         position = _style(styles, span, "text-properties", "text-position")
         if local_name(span) == "span" and re.match(r"super|sub|-?0*[1-9]", position) and not span.findall("{*}note"):
             wrap = marks.lowered if position.startswith(("sub", "-")) else marks.raised
@@ -87,10 +90,12 @@ def _comment(annotation: Element) -> str:
     return marks.comment(text, annotation.findtext("{*}creator", ""))
 
 
-def _margins(styles: Element) -> list[str]:
-    """The distinct headers and footers. One that only numbers the pages says nothing."""
+def _margins(styles: Element, page: str = "") -> list[str]:
+    """The distinct headers and footers of one page style, or of all. One that only numbers the pages says nothing."""
     margins = []
     for margin in styles.iterfind("{*}master-styles/{*}master-page/*"):
+        if page and attribute(margin.getparent(), "name") != page:
+            continue
         kind = local_name(margin).partition("-")[0]
         etree.strip_elements(margin, "{*}page-number", "{*}page-count", "{*}sheet-name", with_tail=False)
         text = marks.one_line(_text(margin))
@@ -105,8 +110,12 @@ def _paragraph(text: str) -> Element:
     return paragraph
 
 
+def _empty(element: Element) -> None:
+    element.text, element[:] = None, []
+
+
 def _become_span(element: Element, text: str) -> None:
-    element.clear(keep_tail=True)
+    _empty(element)
     element.tag, element.text = f"{_TEXT}span", text
 
 
@@ -132,7 +141,7 @@ def _prepare_text(body: Element, margins: list[str], container: Container, out: 
         body.insert(0 if margin.startswith("Header") else len(body), _paragraph(margin))
     for shape in list(body.iter(*(_DRAW + name for name in _SHAPES))):  # anydoc reads text in frames alone
         paragraphs = list(shape.iter(f"{_TEXT}p"))
-        shape.clear(keep_tail=True)
+        _empty(shape)
         shape.tag = f"{_DRAW}frame"
         child(shape, "text-box").extend(paragraphs)
     etree.strip_tags(body, f"{_DRAW}g", f"{_DRAW}a")
@@ -154,6 +163,8 @@ def _prepare_slides(body: Element, container: Container) -> None:
             if footer not in seen:
                 seen.add(footer)
                 _add_text_box(page, f"Footer: {footer}")
+        for preview in page.findall(".//{*}frame/{*}table/../{*}image"):
+            preview.tag = f"{_DRAW}preview"
         if _has_objects(page, container):
             _add_text_box(page, WARNING + _OBJECT)
 
@@ -190,7 +201,6 @@ def _write_sheet(table: Element, styles: dict[str, Element], margins: list[str],
         top = rows.stop
     sheet.remarks += map(_text, table.iter(f"{_DRAW}text-box", "{*}desc", *(_DRAW + name for name in _SHAPES)))
     sheet.remarks += margins
-    margins.clear()  # they are written once
     sheet.write(out)
     if next(table.iter(f"{_DRAW}object", f"{_DRAW}image"), None) is not None:
         out.warn("A chart or picture was not read")

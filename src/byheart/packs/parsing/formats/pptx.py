@@ -54,7 +54,9 @@ def _add_text_box(shapes: Element, text: str) -> Element:
     shape = child(shapes, "sp")
     strict = "purl.oclc.org" in str(shapes.tag)
     drawing = (
-        "http://purl.oclc.org/ooxml/drawingml/main" if strict else "http://schemas.openxmlformats.org/drawingml/2006/main"
+        "http://purl.oclc.org/ooxml/drawingml/main"
+        if strict
+        else "http://schemas.openxmlformats.org/drawingml/2006/main"
     )
     paragraph = etree.SubElement(child(shape, "txBody"), f"{{{drawing}}}p")
     child(child(paragraph, "pPr"), "buNone")

@@ -24,6 +24,7 @@ class _Group:
     script: str = ""  # the mark for raised or lowered text
     unseen: bytes = b""  # the word that hides its text or marks it as deleted
     verbatim: bool = False
+    label: bool = False  # whether it is a list item's number or bullet
     ending: bytes = b""  # what is written before its closing brace
 
 
@@ -36,6 +37,7 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
     body: list[bytes] = []
     margins: list[list[bytes]] = []
     stack, position = [_Group(body)], 0
+    labelled = rb"\listtext" in data or rb"\pntext" in data
     while token := _TOKEN.search(data, position):
         position, word, group = token.end(), token["word"], stack[-1]
         if token[0] == b"{":
@@ -46,6 +48,8 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
                 break
             stack.pop()
             group.sink.append(group.ending)
+            if group.label and not stack[-1].label:
+                stack[-1].sink.append(_label(group.sink))
             stack[-1].sink.append(b"}")
         elif word == b"bin":
             position += max(int(token["number"] or 0), 0)
@@ -55,6 +59,12 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
         elif word and _MARGIN.fullmatch(word):
             margins.append([rb"\pard\plain %s: " % word[:6].capitalize()])
             stack[-1] = _Group(margins[-1])
+        elif word in (b"listtext", b"pntext"):  # an item's number as the program showed it, which anydoc would recount
+            stack[-1] = _Group([], label=True)
+        elif word == b"pn" and labelled:
+            stack[-1] = _Group([], verbatim=True)
+        elif word == b"ls" and labelled:
+            continue
         elif word == b"annotation":
             if group.sink[-1] == rb"\*":
                 group.sink.pop()
@@ -96,6 +106,11 @@ def _copy(token: re.Match[bytes], stack: list[_Group], out: Extraction) -> None:
         group.sink.append(_escaped(group.script) + token[0] + _escaped(_ENDS[group.script]))
     else:
         group.sink.append(token[0])
+
+
+def _label(tokens: list[bytes]) -> bytes:
+    text = b"".join(token for token in tokens if re.fullmatch(_TEXT, token)).strip()
+    return (text if re.search(rb"[0-9]|[a-zA-Z][.)]", re.sub(rb"\\'..|\\u-?\d+", b"", text)) else b"-") + b" "
 
 
 def _has_text(tokens: list[bytes]) -> bool:

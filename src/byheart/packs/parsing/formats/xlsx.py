@@ -51,7 +51,7 @@ def _add_cells(sheet: Sheet, worksheet: Any) -> None:
             if isinstance(value, datetime) and is_date(code):
                 value = shown_date(value, code)
             elif isinstance(value, date | time | timedelta):
-                value = to_excel(value) if code != "General" else str(value)
+                value = to_excel(value) if code != "General" else str(value)  # type: ignore[no-untyped-call]
             if isinstance(value, int | float) and not isinstance(value, bool):
                 numbers.append((cell.row, cell.column, (value, code), is_struck))
             else:
@@ -100,8 +100,8 @@ def _add_the_rest(sheet: Sheet, container: Container, part: str, margins: set[st
         sheet.remarks += (marks.picture(each.get("descr", "")) for each in drawing.iter("{*}cNvPr"))
         if next(drawing.iter("{*}graphicFrame", "{*}pic"), None) is not None:
             warnings.append("A chart or picture was not read")
-    for drawing in container.related(part, "vmlDrawing").values():
-        _add_tick_boxes(sheet, container.read(drawing).decode(errors="replace"))
+    for name in container.related(part, "vmlDrawing").values():
+        _add_tick_boxes(sheet, container.read(name).decode(errors="replace"))
     return warnings
 
 
@@ -119,6 +119,8 @@ def _add_tick_boxes(sheet: Sheet, drawing: str) -> None:
     for shape in drawing.split("<v:shape ")[1:]:
         anchor = re.search(r"<x:Anchor>\s*(\d+),\s*\d+,\s*(\d+)", shape)
         if anchor and re.search(r"ObjectType=.(Checkbox|Radio)", shape):
-            label = re.sub(r"<[^<>]*>", "", shape.partition("<v:textbox")[2].partition("</v:textbox>")[0].partition(">")[2])
+            label = re.sub(
+                r"<[^<>]*>", "", shape.partition("<v:textbox")[2].partition("</v:textbox>")[0].partition(">")[2]
+            )
             ticked = bool(re.search(r"<x:Checked>\s*1", shape))
             sheet.add(int(anchor[2]) + 1, int(anchor[1]) + 1, f"{marks.tick_box(ticked)} {label}")

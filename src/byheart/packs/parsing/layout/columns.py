@@ -44,7 +44,9 @@ def _bands(phrases: list[Phrase], gutter: float) -> Iterator[tuple[bool, list[Ph
         # A lone line above or below the columns is a title, a header or a footer.
         start = 1 if len(strips) > 1 and len(rows_of(strips[0])) == 1 else 0
         end = len(strips) - 1 if len(strips) > start + 1 and len(rows_of(strips[-1])) == 1 else len(strips)
-        above, band, below = ([p for strip in part for p in strip] for part in (strips[:start], strips[start:end], strips[end:]))
+        above, band, below = (
+            [p for strip in part for p in strip] for part in (strips[:start], strips[start:end], strips[end:])
+        )
         yield False, above
         yield not crossing and _are_columns(*_sides(band, gutter)), band
         yield False, below

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from byheart.packs.parsing import marks
+from byheart.packs.parsing.tables import Grid
 
 RIGHT_TO_LEFT = re.compile("[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff\ufb1d-\ufdcf\ufdf0-\ufdff\ufe70-\ufefc]")
 CELL_GAP = 0.8  # of the font size: a wider gap is more than a space
@@ -100,7 +101,7 @@ def _phrase(words: list[Word]) -> Phrase:
     for before, word in pairwise(words):
         touching = max(word.left - before.right, before.left - word.right) < _TOUCHING * size
         shifted = abs(word.baseline - before.baseline) > 0.15 * size
-        if not (touching and (shifted or (word.joined and word.order == before.order + 1))):
+        if not (touching and (shifted or right_to_left or (word.joined and word.order == before.order + 1))):
             parts.append(" ")
         parts.append(_marked(word, main))
     return Phrase("".join(parts), left, right, main.baseline, main.size, order, main.baseline - 0.8 * main.size)
@@ -117,6 +118,11 @@ def _marked(word: Word, main: Word) -> str:
 
 def is_right_to_left(text: str) -> bool:
     return 2 * len(RIGHT_TO_LEFT.findall(text)) > sum(map(str.isalpha, text))
+
+
+def in_reading_order(grid: Grid) -> Grid:
+    """A table's columns from the right, if its text is read from there."""
+    return [row[::-1] for row in grid] if is_right_to_left("".join(c.text for row in grid for c in row)) else grid
 
 
 def _logical_order(words: list[Word]) -> list[Word]:

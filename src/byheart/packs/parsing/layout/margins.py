@@ -8,7 +8,9 @@ from byheart.packs.parsing.layout.page import TextBlock
 
 _MARGIN = 0.12  # of the page's height
 _MAX_LINES = 3
-_PAGE_NUMBER = re.compile(r"(?i)\b(?:page|seite|página|pagina|p\.) ?(\d{1,5})\b|(?<![\d/])(\d{1,5}) ?(?:/|of) ?\d+\b(?!/)")
+_PAGE_NUMBER = re.compile(
+    r"(?i)\b(?:page|seite|página|pagina|p\.) ?(\d{1,5})\b|(?<![\d/])(\d{1,5}) ?(?:/|of) ?\d+\b(?!/)"
+)
 _EDGE_NUMBER = re.compile(r"^\W*(\d{1,4})\W*$|\| (\d{1,4}) ?\|?$|^\|? ?(\d{1,4}) \|")
 
 

@@ -29,7 +29,7 @@ def page_blocks(
     tables, words, slanted = ruled_tables(words, slanted, rules)
     regions = regions_of([*phrases_of(words), *tables, *extras])
     blocks = [block for region in regions for block in _blocks(rows_of(region))]
-    return blocks + [TextBlock(" ".join(word.text for word in slanted), 0, 0)] if slanted else blocks
+    return [*blocks, TextBlock(" ".join(word.text for word in slanted), 0, 0)] if slanted else blocks
 
 
 def page_text(blocks: Iterable[TextBlock]) -> str:

@@ -7,7 +7,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from byheart.packs.parsing.layout.geometry import Phrase, Rect, Word, block_phrase, phrases_of, row_text, rows_of
+from byheart.packs.parsing.layout.geometry import (
+    Phrase,
+    Rect,
+    Word,
+    block_phrase,
+    in_reading_order,
+    phrases_of,
+    row_text,
+    rows_of,
+)
 from byheart.packs.parsing.tables import Cell, Grid, is_value, table_text
 
 _NEAR = 3.0  # points between lines that are taken for one, or to meet
@@ -31,7 +40,7 @@ def ruled_tables(
         inside = [word for word in words if area.holds(*word.centre)]
         turned = [word for word in slanted if inside and area.holds(*word.centre) and word.size < 2 * inside[0].size]
         if inside and (grid := _grid(inside, turned, area, horizontal, vertical)):
-            tables.append(block_phrase(table_text(grid), area, inside[0].order))
+            tables.append(block_phrase(table_text(in_reading_order(grid)), area, inside[0].order))
             words = [word for word in words if not area.holds(*word.centre)]
             slanted = [word for word in slanted if word not in turned]
     return tables, words, slanted

@@ -76,16 +76,31 @@ def with_field_values(annotations: list[Annotation], words: list[Word]) -> list[
     """The words, with each field's value where the field is. A value with no label beside it gets the field's name."""
     values: list[Word] = []
     for field in (each for each in annotations if each.kind == raw.FPDF_ANNOT_WIDGET and each.text.strip()):
-        area = field.areas[0]
+        area, text = field.areas[0], marks.one_line(field.text)
         words = [word for word in words if word.text.strip("_.…") or not _touches(area, word)]  # a line to write on
         level = [word for word in words if area.top - 2 <= word.centre[1] <= area.bottom + 2]
         label = min(level, key=lambda word: max(area.left - word.right, word.left - area.right), default=None)
-        text = marks.one_line(field.text if label or not field.name else f"{field.name}: {field.text}")
-        size = label.size if label else min(max(area.height, 1), 10)
-        baseline = label.baseline if label else area.top + size
-        values.append(Word(text, area.left, min(area.right, area.left + size * len(text) / 2), baseline, size))
-        values[-1].order = label.order if label else len(words)
+        is_box = text in (marks.tick_box(True), marks.tick_box(False))
+        if any(word.text == text for word in level if _touches(area, word)):  # it is printed on the page as well
+            continue
+        if label is None:
+            size = min(max(area.height, 1), 10)
+            text = f"{field.name}: {text}" if field.name else text
+            values.append(Word(text, area.left, area.right, area.top + size, size, len(words)))
+        elif is_box and -label.size < label.left - area.right < 2 * label.size:
+            label.text, label.left = f"{text} {label.text}", area.left
+        elif (before := _label_before(area, level)) and (before.text.endswith(":") or area.left - before.right < 20):
+            before.text += f" {text}"
+        else:
+            right = min(area.right, area.left + label.size * len(text) / 2)
+            values.append(Word(text, area.left, right, label.baseline, label.size, label.order))
     return words + values
+
+
+def _label_before(area: Rect, level: list[Word]) -> Word | None:
+    """The nearest word on the left, if it has no value yet."""
+    word = max((word for word in level if word.left < area.left), key=lambda word: word.left, default=None)
+    return word if word and " " not in word.text else None
 
 
 def _under(annotation: Annotation, words: list[Word]) -> list[Word]:

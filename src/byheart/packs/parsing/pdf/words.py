@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from ctypes import c_double
+from itertools import groupby
 
 import pypdfium2
 from pypdfium2 import raw
@@ -16,8 +17,9 @@ from byheart.packs.parsing.layout.hyphens import BREAK
 from byheart.packs.parsing.pdf.frame import Frame
 
 _TOKEN = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?|[\x02\ufffe]")  # PDFium has these for a hyphen that ends a line
-_CAREFUL = re.compile(r"\d")
-_LIGATURE = re.compile("[\ufb00-\ufdcf\ufdf0-\ufdff\ufe70-\ufefc]+")
+_DIGIT = re.compile(r"\d")
+_LAM_ALEF = re.compile("\u0644[\u0622\u0623\u0625\u0627]")
+_LIGATURE = re.compile("[\ufb00-\ufb06]")
 _UNMAPPED = re.compile("[\x00\x01\x03-\x08\x0e-\x1b\ue000-\uefff\ufffd]")
 
 
@@ -52,15 +54,15 @@ class PageWords:
         return max(unknown / (len(self._letters) or 1), 0 if legible else errors / (len(sample) or 1))
 
     def _add(self, start: int, end: int) -> None:
+        word = self._word(start, end)  # which leaves its matrix behind
         frame, matrix = self._frame, self._matrix
-        raw.FPDFText_GetMatrix(self._page, start, matrix)
         along, across = matrix.a * frame.cos + matrix.b * frame.sin, matrix.a * frame.sin - matrix.b * frame.cos
-        word = self._word(start, end)
         if abs(across) > 0.2 * abs(along):
             self.slanted.append(word)
             return
-        suspect = _CAREFUL.search(word.text) or abs(self._origin(end - 1)[1] - word.baseline) > 0.1 * word.size
-        if end - start > 1 and (suspect or self._rule_through(word, word.left, word.right)):
+        if not word.text.isascii() and RIGHT_TO_LEFT.search(word.text):
+            words = list(self._runs(start, end))
+        elif end - start > 1 and self._may_have_parts(word, end - 1):
             words = list(self._parts(start, end, word))
         else:
             words = [word]
@@ -70,6 +72,26 @@ class PageWords:
             if rule := self._rule_through(word, word.centre[0], word.centre[0]):
                 self._crossed[rule].append(word)
 
+    def _may_have_parts(self, word: Word, last: int) -> bool:
+        if _DIGIT.search(word.text) or self._rule_through(word, word.left, word.right):
+            return True
+        return abs(self._origin(last)[1] - word.baseline) > 0.1 * word.size
+
+    def _runs(self, start: int, end: int) -> Iterator[Word]:
+        """Split a word that has Arabic or Hebrew by direction, so that its parts can be ordered by where they stand."""
+        for backwards, run in groupby(range(start, end), lambda at: bool(RIGHT_TO_LEFT.match(self._letters[at]))):
+            indices = list(run)
+            word = self._word(indices[0], indices[-1] + 1)
+            if backwards:
+                glyphs = [
+                    (box, "".join(self._letters[at] for at in same)) for box, same in groupby(indices, self._rect)
+                ]
+                # PDFium reverses the letters within a ligature too, unless it has spelt that out itself.
+                text = "".join(glyph if _LAM_ALEF.fullmatch(glyph) else glyph[::-1] for _, glyph in glyphs)
+                word.text = unicodedata.normalize("NFKC", text)
+                word.left, word.right = min(box.left for box, _ in glyphs), max(box.right for box, _ in glyphs)
+            yield word
+
     def _parts(self, start: int, end: int, whole: Word) -> Iterator[Word]:
         """Split a word where its baseline shifts, a gap opens, or a line through it starts or ends."""
         first, (x, y), crossed = start, self._origin(start), bool(self._rule_through(whole, whole.left, whole.right))
@@ -77,8 +99,7 @@ class PageWords:
         for at in range(start + 1, end):
             last_x, last_y, was_struck = x, y, struck
             (x, y), struck = self._origin(at), crossed and self._is_struck(at, whole)
-            jumps = abs(x - last_x) > 1.5 * whole.size and not RIGHT_TO_LEFT.search(whole.text)
-            if jumps or abs(y - last_y) > 0.1 * whole.size or struck != was_struck:
+            if abs(x - last_x) > 1.5 * whole.size or abs(y - last_y) > 0.1 * whole.size or struck != was_struck:
                 yield self._word(first, at)
                 first = at
         yield whole if first == start else self._word(first, end)
@@ -95,21 +116,22 @@ class PageWords:
         return next((rule for rule in self._rules[first:last] if rule.left < right and left < rule.right), None)
 
     def _word(self, start: int, end: int) -> Word:
-        text = self._letters[start:end]
-        ends: tuple[int, ...] = (start, end - 1)
+        """The letters from `start` to `end` as one word. This runs for every word, so it asks PDFium little."""
+        text, matrix, box = self._letters[start:end], self._matrix, self._box
         if not text.isascii():
-            ends = tuple(range(start, end)) if RIGHT_TO_LEFT.search(text) else ends
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             text = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
-        boxes = [self._rect(at) for at in ends]
-        raw.FPDFText_GetMatrix(self._page, start, self._matrix)
-        size = abs(raw.FPDFText_GetFontSize(self._page, start)) * math.hypot(self._matrix.c, self._matrix.d)
-        if not boxes[0].height / 5 < size < 20 * boxes[0].height:  # a Type 3 font has a scale of its own
-            size = max(1.4 * boxes[0].height, 1)
         if text[-1] in "\x02\ufffe":
             text = text[:-1] + BREAK
-        left, right = min(box.left for box in boxes), max(box.right for box in boxes)
-        return Word(text, left, right, self._origin(start)[1], size)
+        raw.FPDFText_GetLooseCharBox(self._page, start, box)
+        (x0, y0), (x1, y1) = self._frame.point(box.left, box.top), self._frame.point(box.right, box.bottom)
+        raw.FPDFText_GetLooseCharBox(self._page, end - 1, box)
+        xs = (x0, x1, self._frame.point(box.left, box.top)[0], self._frame.point(box.right, box.bottom)[0])
+        raw.FPDFText_GetMatrix(self._page, start, matrix)
+        size = abs(raw.FPDFText_GetFontSize(self._page, start)) * math.hypot(matrix.c, matrix.d)
+        if not abs(y1 - y0) / 5 < size < 20 * abs(y1 - y0):  # a Type 3 font has a scale of its own
+            size = max(1.4 * abs(y1 - y0), 1)
+        return Word(text, min(xs), max(xs), self._origin(start)[1], size)
 
     def _rect(self, at: int) -> Rect:
         box = self._box
