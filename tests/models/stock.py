@@ -1,5 +1,6 @@
 """Stock llama.cpp, as the judge of the files that we write."""
 
+import gguf
 import llama_cpp
 import numpy as np
 
@@ -16,6 +17,10 @@ def logits(path, tokens, *, adapter=None, window=512):
     result = np.array(model.scores[: len(tokens)])
     model.close()
     return result
+
+
+def tensors(path):
+    return {each.name: gguf.dequantize(each.data, each.tensor_type) for each in gguf.GGUFReader(path).tensors}
 
 
 def tokenize(path, texts):

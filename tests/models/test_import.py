@@ -85,8 +85,7 @@ def test_rope_settings_as_transformers_4_saved_them(tmp_path, home):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "weights", "limit"),
-    [("", "q8_0", 0.05), (":Q4_0", "q4_0", 0.5), (":f16", "f16", 0.005), (":bf16", "bf16", 0.03)],
+    ("suffix", "weights", "limit"), [("", "q8_0", 0.05), (":F16", "f16", 0.005), (":bf16", "bf16", 0.03)]
 )
 def test_weights_types(tmp_path, home, suffix, weights, limit):
     model = originals.save(tmp_path / "m", intermediate_size=100)
@@ -96,14 +95,21 @@ def test_weights_types(tmp_path, home, suffix, weights, limit):
     assert stock.error(stock.logits(path, TOKENS), originals.logits(model, TOKENS)) < limit
 
 
-@pytest.mark.parametrize(("weights", "kinds"), [("q4_k_m", {12, 14}), ("q5_k_s", {13, 14}), ("iq4_xs", {23, 14})])
-def test_llama_cpps_quantiser_mixes_types_as_it_does_for_anyone(tmp_path, home, weights, kinds):
-    model = originals.save(tmp_path / "m", dtype=torch.bfloat16, hidden_size=256, intermediate_size=256)
+@pytest.mark.parametrize(
+    ("weights", "kinds", "limit"),
+    [("q4_0", {2, 14}, 0.1), ("q4_k_m", {12, 14}, 0.09), ("q5_k_s", {13, 14}, 0.045), ("iq4_xs", {23, 14}, 0.09)],
+)
+def test_llama_cpps_quantiser_mixes_types_as_it_does_for_anyone(tmp_path, home, weights, kinds, limit):
+    """A random model's logits are mostly noise at four bits, so each tensor is held to its type's rounding error."""
+    originals.save(tmp_path / "m", dtype=torch.bfloat16, hidden_size=256, intermediate_size=256)
     lines = []
     path = resolve(f"{tmp_path / 'm'}:{weights}", home, progress=lines.append)
     assert describe(path)["weights"] == weights
     assert kinds <= set(read_model(path).types.values())
-    assert stock.error(stock.logits(path, TOKENS), originals.logits(model, TOKENS)) < 0.6
+    rounded, exact = stock.tensors(path), stock.tensors(resolve(f"{tmp_path / 'm'}:f32", home))
+    assert rounded.keys() == exact.keys()
+    assert max(stock.error(rounded[name], exact[name]) for name in exact) < limit
+    assert np.isfinite(stock.logits(path, TOKENS)).all()
     assert lines[-1] == f"Quantising m as {weights}: tensor 21 of 21"
     assert not list(path.parent.glob("*.tmp"))
 
@@ -132,9 +138,10 @@ def test_tokens_match_the_original(tmp_path, home, style):
     assert stock.tokenize(resolve(str(tmp_path / "m"), home), texts) == [tokenizer.encode(t).ids for t in texts]
 
 
-@pytest.mark.parametrize("preset", ["smollm2-135m", "granite-350m"])
-def test_real_presets_match_transformers(home, capfd, preset):
-    path = resolve(preset, home)
+@pytest.mark.parametrize(("preset", "suffix", "limit"), [("smollm2-135m", "", 0.01), ("granite-350m", ":f16", 1e-4)])
+def test_real_presets_match_transformers(home, capfd, preset, suffix, limit):
+    """Granite is so sensitive to rounding that q8_0 would hide a small mistake of the import."""
+    path = resolve(preset + suffix, home)
     assert capfd.readouterr() == ("", "")
     tokenizer = transformers.AutoTokenizer.from_pretrained(PRESETS[preset])
     chat = [{"role": "user", "content": "Why is the sky blue? Light scatters off the air."}]
@@ -149,8 +156,8 @@ def test_real_presets_match_transformers(home, capfd, preset):
     model = transformers.AutoModelForCausalLM.from_pretrained(PRESETS[preset], dtype=torch.float32)
     exact = torch.tensor(originals.logits(model, tokens)).log_softmax(-1)
     ours = torch.tensor(stock.logits(path, tokens)).log_softmax(-1)
-    assert (exact.exp() * (exact - ours)).sum(-1).mean() < 0.01
-    assert resolve(PRESETS[preset], home, download=False) == path
+    assert (exact.exp() * (exact - ours)).sum(-1).mean() < limit
+    assert resolve(PRESETS[preset] + suffix, home, download=False) == path
 
 
 def test_templates_and_end_tokens_are_carried_over(folder, home):
@@ -245,5 +252,5 @@ def test_unknown_pre_tokenizer_and_weights_type_are_refused(tmp_path, home):
     originals.save(tmp_path, tokenizer=originals.byte_level("punctuation"))
     with pytest.raises(ModelError, match="pre-tokenizer 'Punctuation"):
         resolve(str(tmp_path), home)
-    with pytest.raises(ModelError, match=r"'q3_k'.*q8_0, q4_0"):
+    with pytest.raises(ModelError, match=r"'q3_k'.*q8_0, .*q4_k_m"):
         resolve(f"{tmp_path}:q3_k", home)
