@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks.common import articles, log, print_table, processor, scratch_home
 from benchmarks.loopback import add_node, local_cluster
 from byheart.app.host import Host
-from byheart.jobs import cluster
+from byheart.jobs.cluster import job
 from byheart.packs import Document
 from byheart.settings import load_settings
 
@@ -29,7 +29,7 @@ def measure(host: Host, address: str | None) -> tuple[int, float, float, float]:
 
     host.store.prune(0, one_offs=True)
     started = time.perf_counter()
-    (pack,) = cluster.warm(host, address, [PACK], None, report) if address else host.warm([PACK], None, report)
+    (pack,) = job.warm(host, address, [PACK], None, report) if address else host.warm([PACK], None, report)
     seconds = time.perf_counter() - started
     assert pack.read_tokens > 0.95 * pack.tokens and not pack.whole
     # A worker that starts with the first is half through a passage by then, so the rate starts at the second's end.

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from byheart import models
-from byheart.jobs.compare import results
+from byheart.jobs.compare import intervals, results
+from byheart.jobs.compare.tables import MEASURES
 from byheart.pages import choose_kernels
 from byheart.settings import load_settings
 
@@ -24,6 +26,12 @@ started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+
+
+def paired(ours: Sequence[bool], theirs: Sequence[bool]) -> str:
+    """Format two accuracies on the same questions, and their difference in points with its interval."""
+    change, interval = MEASURES["right_change"].cell(intervals.share_difference(ours, theirs))
+    return f"{mean(ours):.1%} against {mean(theirs):.1%} of {len(ours)}: {change} ({interval})"
 
 
 def kernels() -> str:

@@ -17,7 +17,7 @@ import byheart
 from benchmarks import common
 from benchmarks.peer import SETTINGS
 from byheart.jobs.compare.intervals import evenly
-from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains, paired
+from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains
 from byheart.packs import PackStore
 from byheart.packs.search.ranking import search
 from byheart.protocol import Request
@@ -70,12 +70,12 @@ class Bench:
         ours = self.score("xquad")
         yield [f"right, of {len(ours)} questions", f"{mean(ours):.1%}", "55%"]
         if self.arguments.bulk:
-            yield ["right with WikiText added, against without", paired(self.score("bulk"), ours), "-3"]
+            yield ["right with WikiText added, against without", common.paired(self.score("bulk"), ours), "-3"]
         if sample := evenly(range(len(ours)), self.arguments.peer_questions):
             questions = [self.questions[i] for i in sample]
             answers = self.peer("flash-f16", questions, ANSWER_TOKENS)["answers"]
             theirs = [contains(answer, q["answers"]) for answer, q in zip(answers, questions, strict=True)]
-            yield ["right, against the peer", paired([ours[i] for i in sample], theirs), "-2"]
+            yield ["right, against the peer", common.paired([ours[i] for i in sample], theirs), "-2"]
 
     def speed(self) -> Iterator[Row]:
         questions = evenly(self.questions, TIMED)
@@ -141,8 +141,8 @@ class Bench:
             ]
             halves.append([one for two in right for one in two])
             wholes.append([all(two) for two in right])
-        yield ["two-passage questions, both right: apart against together", paired(*wholes), "-3"]
-        yield ["the same, each half scored alone", paired(*halves), "-3"]
+        yield ["two-passage questions, both right: apart against together", common.paired(*wholes), "-3"]
+        yield ["the same, each half scored alone", common.paired(*halves), "-3"]
 
 
 def main() -> None:

@@ -12,9 +12,9 @@ from benchmarks import common
 from benchmarks.document import document, split_prompt
 from benchmarks.peer import Peer
 from byheart.engines.base import PagedEngine
-from byheart.jobs.compare.forcing import Divergence, Reading
+from byheart.jobs.compare.forcing import Divergence, Prefill
 from byheart.jobs.compare.intervals import evenly
-from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains, paired
+from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, contains
 from byheart.jobs.compare.tables import MEASURES
 from byheart.pages import EXACT
 from byheart.runtime.runner import Runner
@@ -63,7 +63,7 @@ def main() -> None:
                     turns.append((tail, list(tokens)))
                     peer_logits += logits
             parts = [pack[: len(runner.prompter.prefix)], pack[len(runner.prompter.prefix) :]]
-            exact, default = (Reading(engine, pages, parts).logits(turns) for pages in (EXACT, runner.pages))
+            exact, default = (Prefill(engine, pages, parts).logits(turns) for pages in (EXACT, runner.pages))
         with byheart.load(path, home=home, threads=arguments.threads) as model, ThreadPoolExecutor(8) as pool:
             model.read("notes", texts=text)
             answers = pool.map(lambda q: model.ask(q["question"], packs="notes", max_tokens=ANSWER_TOKENS), asked)
@@ -75,7 +75,7 @@ def main() -> None:
         ["default pages, from exact pages: KL; same top token", divergence(exact, default, targets), "0.005"],
         ["default pages, from llama.cpp's f16 cache", divergence(theirs, default, targets), ""],
         ["exact pages, from llama.cpp's f16 cache", divergence(theirs, exact, targets), ""],
-        ["right, against llama.cpp", paired(our_right, peer_right), "-2"],
+        ["right, against llama.cpp", common.paired(our_right, peer_right), "-2"],
     ]
     common.print_table(["", "measured", "target"], rows)
 

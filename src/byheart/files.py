@@ -61,7 +61,7 @@ def replacing(target: Path, *, durable: bool = True, overwrite: bool = True) -> 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Take turns with the other threads and processes that change `folder`. The lock ends with its holder."""
+    """Lock `folder` against other threads and processes. The system frees the lock if its holder dies."""
     from filelock import FileLock
 
     try:
@@ -74,13 +74,13 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def remove_temporaries(folder: Path) -> None:
-    """Delete what killed writers left in `folder`. Its living writers must be locked out, or be writing a cache."""
+    """Delete the temporary files that killed writers left in `folder`. Hold its lock, unless it is only a cache."""
     for path in folder.glob(f"*{TEMPORARY_SUFFIX}*"):  # SQLite puts a journal beside the file that it fills
         path.unlink(missing_ok=True)
 
 
 def file_stem(name: str, namespace: str = "") -> str:
-    """The file name under which a user's `name` is kept, so that no name ever becomes a path."""
+    """Hash a user's `name` into a file name, so that no name can become a path."""
     if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
         raise InputError(f"{name[:40]!r} cannot be a name. Use 1 to {MAX_NAME_LENGTH} printable characters.")
     return hashlib.sha256(f"{namespace}\0{name}".encode()).hexdigest()[:32]

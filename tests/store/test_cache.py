@@ -8,7 +8,7 @@ import pytest
 
 from byheart.errors import StoreError
 from byheart.store import DamagedError, Store, Tags, catalogue, segments
-from byheart.store.folder import Folder
+from byheart.store.folder import SegmentFolder
 from tests.store.samples import present, put, segment
 
 SIZE = sum(map(len, segments.encode(segment(0))))  # of every sample
@@ -80,7 +80,7 @@ def test_a_request_never_evicts_its_own_prefix(store):
 def test_a_nearly_full_disk_evicts_one_offs_and_no_pack(store, monkeypatch):
     put(store, 1, holders=["pack/a/"])
     put(store, 2)
-    monkeypatch.setattr(Folder, "free_bytes", lambda _: 0)
+    monkeypatch.setattr(SegmentFolder, "free_bytes", lambda _: 0)
     put(store, 3, holders=["pack/b/"])
     with pytest.raises(StoreError, match="nearly full"):
         put(store, 4, holders=["pack/b/"])

@@ -23,7 +23,7 @@ def calibrate(
     as_json: options.Json = False,
 ) -> None:
     """Make a model's page selector, for --pages quality and small, and show what it gains."""
-    from byheart.jobs import calibration
+    from byheart.jobs.calibration import job
     from byheart.packs import read_paths
     from byheart.settings import load_settings
 
@@ -31,7 +31,7 @@ def calibrate(
     tell_skipped(skipped)
     text = "\n\n".join(document.text for document in documents)
     with Meter() as meter:
-        made = calibration.calibrate(load_settings(model=model, threads=threads), text, tokens, meter, tell_loading)
+        made = job.calibrate(load_settings(model=model, threads=threads), text, tokens, meter, tell_loading)
     if as_json:
         return print_json(dataclasses.asdict(made))
     rows = [

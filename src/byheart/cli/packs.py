@@ -159,9 +159,9 @@ def warm(
         if ray is None or whole:  # one text cannot be spread
             warmed = host.warm(packs, role, meter, announce, whole=whole)
         else:
-            from byheart.jobs import cluster
+            from byheart.jobs.cluster import job
 
-            warmed = cluster.warm(host, ray, packs, role, meter, announce)
+            warmed = job.warm(host, ray, packs, role, meter, announce)
         for pack in warmed:
             meter.stop()
             done.append(dataclasses.asdict(pack))

@@ -1,4 +1,4 @@
-"""A memory as one file. A LoRA travels in a ZIP, and states in Bit-TTT's own safetensors, with our label as metadata.
+"""Exports and imports a memory: a LoRA as a ZIP, and states as Bit-TTT's safetensors with our label as metadata.
 
 Such a file is untrusted. Only members with known names are taken, none may be compressed, and so it can never
 fill more disk than it does itself.
@@ -31,7 +31,7 @@ _Line = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$
 
 
 class Label(BaseModel):
-    """What a file says of the memory in it."""
+    """The metadata of an exported memory."""
 
     model_config = ConfigDict(strict=True, defer_build=True)
 
@@ -64,7 +64,7 @@ def write_archive(memory: Memory, folder: Path, target: Path, *, force: bool = F
 
 
 def read_label(source: Path) -> tuple[str, Label | None]:
-    """The kind of memory in a file, and its label. One from Bit-TTT has none."""
+    """Read the kind of memory in a file, and its label. A file from Bit-TTT has no label."""
     if not source.is_file():
         raise InputError(f"There is no file {source}. Check the path.")
     with _import_errors(source), source.open("rb") as file:

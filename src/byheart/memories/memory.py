@@ -27,7 +27,7 @@ class DamagedMemoryError(StoreError):
 
 @dataclass(frozen=True)
 class Memory:
-    """What `learn` wrote into a small set of weights."""
+    """The manifest of one revision of a memory, which is what `learn` wrote into a small set of weights."""
 
     name: str
     kind: str  # "lora", or "ttt" for the states of a ternary model's layers
@@ -76,11 +76,8 @@ def decode(data: bytes, name: str) -> Memory:
 
 
 def checksum(path: Path) -> str:
-    digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def _digest_of(fields: dict[str, Any]) -> str:

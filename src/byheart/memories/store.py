@@ -43,7 +43,7 @@ class MemoryStore:
         return sorted(names)
 
     def all(self) -> tuple[list[Memory], list[StoreError]]:
-        """The memories, unverified, and what is wrong with those whose manifests cannot be read."""
+        """Return the memories, unverified, and an error for each manifest that cannot be read."""
         memories, errors = [], []
         names = {self._folder_of(name): name for name in self.names()}
         for path in self._root.glob(f"*/{MANIFEST}"):
@@ -56,7 +56,7 @@ class MemoryStore:
         return sorted(memories, key=lambda memory: memory.name), errors
 
     def find(self, name: str) -> Memory | None:
-        """The present revision, whose files are not looked at."""
+        """Return a memory's present revision without verifying its files, or None if there is no such memory."""
         try:
             return decode((self._folder_of(name) / MANIFEST).read_bytes(), name)
         except FileNotFoundError:
@@ -65,7 +65,7 @@ class MemoryStore:
             raise StoreError(f"Cannot read the memory {name!r}: {error.strerror}. Check {self._root}.") from error
 
     def open(self, name: str) -> Memory:
-        """The present revision, with its files verified. They are read again only when one has changed."""
+        """Return a memory's present revision with its files verified. They are hashed again only after a change."""
         while memory := self.find(name):
             try:
                 self._verify(memory)
@@ -86,7 +86,7 @@ class MemoryStore:
 
     @contextmanager
     def changing(self, name: str, waiting: Callable[[str], None] | None = None) -> Iterator["Change"]:
-        """Lock a memory for a change. `waiting` is told if another holds the lock now."""
+        """Lock a memory for a change. `waiting` is called with a message if another writer holds the lock."""
         from filelock import FileLock, Timeout
 
         place = self._folder_of(name)
@@ -139,21 +139,21 @@ class MemoryStore:
 
 
 class Change:
-    """What the holder of a memory's lock may do. Until `commit`, readers see none of it."""
+    """A transaction on a locked memory. Readers see none of it until `commit`."""
 
     def __init__(self, memories: MemoryStore, name: str, place: Path) -> None:
-        self._memories, self._name, self._folder_of = memories, name, place
+        self._memories, self._name, self._folder = memories, name, place
         self._draft = place / "draft"
 
     def work(self, key: str) -> Path:
-        """A folder that outlives an interruption, for the job that `key` stands for. Another job's is dropped."""
-        folder = private_folder(self._folder_of / f"work-{key}")
-        for other in set(self._folder_of.glob("work-*")) - {folder}:
+        """Return the folder for the checkpoints of the job `key`, and delete those of any other job."""
+        folder = private_folder(self._folder / f"work-{key}")
+        for other in set(self._folder.glob("work-*")) - {folder}:
             _delete(other)
         return folder
 
     def draft(self) -> Path:
-        """An empty folder, whose files `commit` makes the next revision."""
+        """Make an empty folder, whose files `commit` turns into the next revision."""
         _delete(self._draft)
         return private_folder(self._draft)
 
@@ -162,7 +162,7 @@ class Change:
         with suppress(DamagedMemoryError):
             former = self._memories.find(self._name)
         revision = former.revision + 1 if former else 1
-        folder = self._folder_of / f"r{revision}-{os.urandom(8).hex()}"
+        folder = self._folder / f"r{revision}-{os.urandom(8).hex()}"
         for file in sorted(self._draft.iterdir()):
             file.chmod(0o600)
             with replacing(folder / file.name) as temporary:  # which syncs it
@@ -177,27 +177,27 @@ class Change:
             folder=folder.name,
             checksums={file.name: checksum(file) for file in files},
         )
-        with replacing(self._folder_of / MANIFEST) as temporary:
+        with replacing(self._folder / MANIFEST) as temporary:
             temporary.write_text(encode(memory))
         kept = {MANIFEST, memory.folder, former.folder if former and keep_former else ""}
-        for path in self._folder_of.iterdir():
+        for path in self._folder.iterdir():
             if path.name not in kept:
                 _delete(path)
         return memory
 
     def remove(self) -> None:
         """Delete the memory, or the checkpoints of a first `learn` that was interrupted."""
-        if not self._folder_of.exists():
+        if not self._folder.exists():
             raise self._memories.unknown(self._name)
-        for work in self._folder_of.glob("work-*"):  # without a manifest, these would pass for a first `learn`'s
+        for work in self._folder.glob("work-*"):  # without a manifest, these would pass for a first `learn`'s
             shutil.rmtree(work)
-        (self._folder_of / MANIFEST).unlink(missing_ok=True)
-        shutil.rmtree(self._folder_of)
+        (self._folder / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(self._folder)
 
     def abandon(self) -> None:
         _delete(self._draft)
         with suppress(OSError):
-            self._folder_of.rmdir()  # if nothing was ever kept in it
+            self._folder.rmdir()  # if nothing was ever kept in it
 
 
 def _delete(path: Path) -> None:

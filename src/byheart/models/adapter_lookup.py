@@ -1,4 +1,4 @@
-"""From an adapter's name to a GGUF LoRA file that fits a model."""
+"""Finds, downloads or converts the GGUF LoRA file that an adapter's name stands for."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ from byheart.models.names import split_hub
 
 
 def resolve_adapter(name: str, model: Path, home: Path, *, download: bool = True) -> Path:
-    """A GGUF file, hub file, PEFT folder or hub id, as a GGUF LoRA that is checked against `model`."""
+    """Return the GGUF LoRA for a GGUF file, hub file, PEFT folder or hub id, checked against `model`."""
     base = read_model(model)
     path = _find(name, base, home, download)
     adapter = read_header(path)
@@ -55,7 +55,7 @@ def _download(repo: str, file: str) -> Path:
 
     files = [file] if file else hub.files(repo, CONFIG)
     if CONFIG in files:
-        return hub.fetch(repo, [name for name in (CONFIG, WEIGHTS) if name in files], lambda line: None)
+        return hub.fetch(repo, [name for name in (CONFIG, WEIGHTS) if name in files])
     if not any(name.endswith(".gguf") for name in files):
         raise ModelError(f"{repo} has no {CONFIG} and no GGUF file. Give a repository that holds an adapter.")
-    return hub.fetch_gguf(repo, choose(files, "", repo), lambda line: None)
+    return hub.fetch_gguf(repo, choose(files, "", repo))

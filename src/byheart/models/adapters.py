@@ -15,12 +15,13 @@ _PRESET_WIDTHS = {576: "smollm2-135m", 960: "smollm2-360m"}  # no matrix of the 
 
 
 def preset_for_adapter(name: str) -> str | None:
-    """The preset that an adapter on this machine was made for, where its matrices tell. Never uses the network."""
+    """Guess from its matrices' shapes which preset a local adapter was made for. Never uses the network."""
     from byheart.models.safetensors import read_tensors
 
     repo, file = split_hub(name) or ("", "")
-    cached = [place for snapshot in snapshots(repo) for place in snapshot.glob(file or "*.gguf")] if repo else []
-    for place in [Path(os.path.expanduser(name)), *cached, *(snapshots(repo) if repo else [])]:
+    folders = snapshots(repo) if repo else []
+    ggufs = [place for folder in folders for place in folder.glob(file or "*.gguf")]
+    for place in [Path(os.path.expanduser(name)), *ggufs, *folders]:
         with suppress(ModelError):
             if os.path.isfile(place):
                 shapes = list(read_header(place).shapes.values())

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from byheart.errors import ModelError, StoreError
-from byheart.files import TEMPORARY_SUFFIX, private_folder, replacing
+from byheart.errors import ModelError
+from byheart.files import locked, remove_temporaries, replacing
 from byheart.models.digests import digest, settled_stamp, short_hash, stamp
 
 VERSION = 1
@@ -32,7 +32,7 @@ class Conversion:
         return self.path.with_suffix(".json")
 
     def is_current(self) -> bool:
-        """Whether the file is whole, and its folder unchanged. It outlives a source that was deleted."""
+        """Whether the file is complete and its source unchanged. It stays current if the source is deleted."""
         record = _read_record(self._record_path)
         if record.get("version", VERSION) > VERSION:
             raise ModelError(f"{self.path} was made by a newer byheart. Upgrade byheart, or delete that file.")
@@ -44,36 +44,25 @@ class Conversion:
             return False
 
     def make(self, source: Path, write: Callable[[Path], None], *, is_model: bool = False) -> Path:
-        """Have `write` fill the file from the folder `source`, unless another process just has."""
-        with self._locked():
+        """Convert the folder `source` by calling `write` on a new file, unless another process has just done so."""
+        with locked(self.folder):
             if not self.is_current():
-                # Only the lock's holder writes here, so these were left by a process that was killed.
-                for orphan in self.folder.glob(f"*{TEMPORARY_SUFFIX}"):
-                    orphan.unlink()
+                remove_temporaries(self.folder)
                 before = settled_stamp(_source_files(source))
                 with replacing(self.path) as temporary:
                     write(temporary)
-                record = {"version": VERSION, "source": self.source, "variant": self.variant}
+                record: dict[str, object] = {"version": VERSION, "source": self.source, "variant": self.variant}
                 record |= {"stamp": before, "bytes": self.path.stat().st_size}
-                record |= {"origin": digest(source, self.folder.parent)} if is_model else {}
+                if is_model:
+                    record["origin"] = digest(source, self.folder.parent)
                 with replacing(self._record_path) as temporary:
                     temporary.write_text(json.dumps(record))
         return self.path
 
     def remove(self) -> None:
-        with self._locked():
+        with locked(self.folder):
             self.path.unlink(missing_ok=True)
             self._record_path.unlink(missing_ok=True)
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock
-
-        try:
-            with FileLock(private_folder(self.folder) / ".lock"):
-                yield
-        except OSError as error:
-            raise StoreError(f"Cannot change {self.folder}: {error}. Check the permissions.") from error
 
 
 def conversions(folder: Path) -> Iterator[Conversion]:

@@ -28,8 +28,7 @@ def digest(path: Path, home: Path) -> str:
         before = settled_stamp(files)
         for shard in files:
             with shard.open("rb") as file:
-                while block := file.read(1 << 20):
-                    sha256.update(block)
+                hashlib.file_digest(file, lambda: sha256)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename}: {error.strerror}. Check the model's files.") from error
     note = {"stamp": before, "sha256": sha256.hexdigest(), "model": not path.is_dir() and is_model(path)}
@@ -39,7 +38,7 @@ def digest(path: Path, home: Path) -> str:
 
 
 def cached_digest(path: Path, home: Path) -> dict[str, Any]:
-    """What `digest` noted of this file, or nothing if the file has changed since."""
+    """Return the record that `digest` cached for this file, or {} if the file has changed since."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         note: dict[str, Any] = json.loads(_note_path(path, home).read_bytes())
         if note["stamp"] == stamp(shards(path)):
@@ -48,7 +47,7 @@ def cached_digest(path: Path, home: Path) -> dict[str, Any]:
 
 
 def stamp(files: Iterable[Path]) -> str:
-    """A hash that changes whenever a file does: a copy can keep size and mtime, but not ctime and inode."""
+    """Hash the files' metadata, to detect changes. A copy can keep size and mtime, but not ctime and inode."""
     marks = []
     for file in _contents(files):
         status = file.stat()
@@ -57,7 +56,7 @@ def stamp(files: Iterable[Path]) -> str:
 
 
 def settled_stamp(files: list[Path]) -> str:
-    """A stamp to take before reading the files. It waits out the tick in which a write would not show."""
+    """Take a `stamp` before reading files, first waiting out the clock tick in which a write would not show."""
     if any(abs(time.time() - file.stat().st_ctime) < _CLOCK_TICK for file in _contents(files)):
         time.sleep(_CLOCK_TICK)
     return stamp(files)
@@ -68,7 +67,7 @@ def short_hash(text: str) -> str:
 
 
 def _contents(paths: Iterable[Path]) -> list[Path]:
-    """The files themselves, and for a folder those in it that matter."""
+    """Replace each folder among `paths` by those of its files that are hashed."""
     return [file for path in paths for file in (_hashed_files(path) if path.is_dir() else [path])]
 
 

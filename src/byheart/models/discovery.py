@@ -58,7 +58,7 @@ def hub_cache() -> Path:
 
 
 def snapshots(repo: str) -> list[Path]:
-    """A repository's cached revisions, the main branch first. A file may be in an older one only."""
+    """List a repository's revisions in the hub's cache, the main branch first. A file may be in an older one only."""
     folder = hub_cache() / f"models--{repo.replace('/', '--')}"
     main = ""
     with suppress(OSError):
@@ -67,7 +67,7 @@ def snapshots(repo: str) -> list[Path]:
 
 
 def ggufs(folder: Path) -> list[str]:
-    """The GGUF files under a folder that have all their shards, each named by its first."""
+    """List the complete GGUF files under a folder, each by its first shard."""
     return [
         path.relative_to(folder).as_posix()
         for path in sorted(folder.rglob("*.gguf"))

@@ -1,4 +1,4 @@
-"""From a name to a folder as transformers or PEFT saves it, for the engines that read safetensors themselves."""
+"""Finds or downloads a transformers or PEFT folder, for the engines that read safetensors themselves."""
 
 import os
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from pathlib import Path
 from byheart.errors import ModelError
 from byheart.models.adapters import CONFIG, WEIGHTS
 from byheart.models.discovery import snapshots
-from byheart.models.lookup import TEXT_FILES, NotDownloadedError
+from byheart.models.lookup import NotDownloadedError
 from byheart.models.names import DEFAULT_MODEL, PRESETS, split_hub
-from byheart.models.safetensors import INDEX, SINGLE, read_json, weight_files
+from byheart.models.safetensors import has_model, read_json, weight_files
 
 
 def resolve_folder(
@@ -20,7 +20,7 @@ def resolve_folder(
     code: bool = False,
     check: Callable[[Path], object] | None = None,
 ) -> Path:
-    """The folder of a preset, a hub id or a path.
+    """Return the folder of a preset, a hub id or a path.
 
     `code` fetches the model's own Python files too. `check` may refuse a download before its weights are fetched.
     """
@@ -40,7 +40,12 @@ def resolve_folder(
         return cached
     if not download:
         raise NotDownloadedError(f"{name} is not downloaded yet. Use it once with `byheart ask -m`.")
-    return _download(name, progress or (lambda line: None), code, check)
+    from byheart.models import hub
+
+    files = hub.files(name, "config.json")
+    if not has_model(files):
+        raise ModelError(f"{name} has no safetensors with a config.json. Give a repository that has.")
+    return hub.fetch_folder(name, files, progress, check, code=code)
 
 
 def resolve_peft(name: str, *, download: bool = True) -> Path:
@@ -54,7 +59,7 @@ def resolve_peft(name: str, *, download: bool = True) -> Path:
             from byheart.models import hub
 
             if {CONFIG, WEIGHTS} <= set(hub.files(name, CONFIG)):
-                folder = hub.fetch(name, [CONFIG, WEIGHTS], lambda line: None)
+                folder = hub.fetch(name, [CONFIG, WEIGHTS])
     if not folder or not _has(folder, CONFIG, WEIGHTS):
         raise ModelError(f"This engine cannot use the adapter {name!r}. Give a folder with {CONFIG} and {WEIGHTS}.")
     return folder
@@ -74,20 +79,7 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _is_whole(folder: Path, code: bool) -> bool:
-    """Whether a cached repository has all that is needed. Another program may have fetched only a part."""
+    """Whether a cached repository has every file that is needed. Another program may have fetched only some."""
     if not _has(folder, "config.json", "tokenizer.json", "tokenizer_config.json") or not _has_weights(folder):
         return False
     return not code or "auto_map" not in read_json(folder / "config.json") or any(folder.glob("*.py"))
-
-
-def _download(repo: str, progress: Callable[[str], None], code: bool, check: Callable[[Path], object] | None) -> Path:
-    from byheart.models import hub
-
-    files = hub.files(repo, "config.json")
-    if "config.json" not in files or not (SINGLE in files or INDEX in files):
-        raise ModelError(f"{repo} has no safetensors with a config.json. Give a repository that has.")
-    small = [name for name in files if name in ("config.json", *TEXT_FILES, INDEX) or (code and name.endswith(".py"))]
-    folder = hub.fetch(repo, small, progress)
-    if check:
-        check(folder)
-    return hub.fetch(repo, weight_files(folder), progress)

@@ -16,7 +16,7 @@ from byheart.errors import ModelError
 # GGUF value types, as struct codes.
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-# ggml's tensor types, as (values, bytes) in a block.
+# ggml's tensor types, as (values, bytes) in a block. Importing gguf for its table would slow every start.
 BLOCKS = {
     0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34),
     10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210), 16: (256, 66),
@@ -30,7 +30,7 @@ class Header:
     fields: dict[str, Any]  # an array is skipped, and stands as None
     shapes: dict[str, tuple[int, ...]]  # rows first, as in NumPy
     places: dict[str, tuple[Path, int]] = field(default_factory=dict)  # each tensor's file, and its start there
-    types: dict[str, int] = field(default_factory=dict)  # ggml's number for each tensor's
+    types: dict[str, int] = field(default_factory=dict)  # each tensor's type, as ggml numbers them
 
     @property
     def architecture(self) -> str:
@@ -41,7 +41,7 @@ class Header:
 
 
 def shard_names(name: str) -> list[str]:
-    """Every file of the split model that `name` is a part of, or just `name`."""
+    """List every file of the split model that `name` is a part of, or just `name`."""
     match = re.fullmatch(r"(.*)-\d{5}-of-(?!00000)(\d{5})\.gguf", name)
     if not match:
         return [name]
@@ -53,7 +53,7 @@ def shards(path: Path) -> list[Path]:
 
 
 def read_header(path: Path) -> Header:
-    """The fields of the first shard and the tensors of them all. A file cut short is refused."""
+    """Read the first shard's fields and every shard's tensors. Raises ModelError for a truncated file."""
     parts = [_read_shard(shard) for shard in shards(path)]
     shapes = {name: shape for part in parts for name, shape in part.shapes.items()}
     places = {name: place for part in parts for name, place in part.places.items()}

@@ -13,17 +13,19 @@ from huggingface_hub.utils.tqdm import tqdm as hub_progress
 from byheart.errors import ModelError
 from byheart.models.discovery import hub_cache, snapshots
 from byheart.models.header import shard_names
+from byheart.models.safetensors import INDEX, weight_files
 
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 _TIMEOUT = 30  # seconds
 _REPORT_SECONDS = 0.5
 
 
 class UnreachableError(ModelError):
-    """The hub gave no usable answer, so what is cached is the best there is."""
+    """The hub gave no usable answer, so only cached files can be used."""
 
 
 def files(repo: str, cached: str) -> list[str]:
-    """A repository's files. Without the hub, those of a cached copy that has the file `cached`."""
+    """List a repository's files. If the hub is unreachable, list a cached copy that has the file `cached`."""
     try:
         return _list(repo)
     except UnreachableError:
@@ -33,7 +35,7 @@ def files(repo: str, cached: str) -> list[str]:
         raise
 
 
-def fetch(repo: str, names: list[str], progress: Callable[[str], None]) -> Path:
+def fetch(repo: str, names: list[str], progress: Callable[[str], None] | None = None) -> Path:
     """Download files, and return the folder that holds the repository."""
     for name in names:
         with _request(repo, name):
@@ -42,7 +44,22 @@ def fetch(repo: str, names: list[str], progress: Callable[[str], None]) -> Path:
     return path.parents[name.count("/")]
 
 
-def fetch_gguf(repo: str, name: str, progress: Callable[[str], None]) -> Path:
+def fetch_folder(
+    repo: str,
+    available: list[str],
+    progress: Callable[[str], None] | None,
+    check: Callable[[Path], object] | None,
+    code: bool = False,
+) -> Path:
+    """Download a safetensors model. `check` may refuse its config, and its `code`, before the rest is fetched."""
+    folder = fetch(repo, ["config.json", *(name for name in available if code and name.endswith(".py"))], progress)
+    if check:
+        check(folder)
+    fetch(repo, [name for name in ("generation_config.json", *_TOKENIZER_FILES, INDEX) if name in available], progress)
+    return fetch(repo, weight_files(folder), progress)
+
+
+def fetch_gguf(repo: str, name: str, progress: Callable[[str], None] | None = None) -> Path:
     names = shard_names(name)
     _list(repo)  # fails at once without a network, where a download would retry for half a minute
     return fetch(repo, names, progress) / names[0]
@@ -53,8 +70,8 @@ def _list(repo: str) -> list[str]:
         return [file.rfilename for file in model_info(repo, timeout=_TIMEOUT).siblings or []]
 
 
-def _reporter(label: str, progress: Callable[[str], None]) -> Any:
-    """A class to stand in for the hub's progress bar. It draws nothing, and gives `progress` a line now and then."""
+def _reporter(label: str, progress: Callable[[str], None] | None) -> Any:
+    """Make a progress bar class for the hub that draws nothing, and passes lines of text to `progress`."""
 
     class Reporter(hub_progress):
         def __init__(self, **options: Any) -> None:
@@ -68,13 +85,16 @@ def _reporter(label: str, progress: Callable[[str], None]) -> Any:
 
         def _report(self) -> None:
             self._due = time.monotonic() + _REPORT_SECONDS
-            progress(f"{label}: {self.n / 1e6:.0f} of {(self.total or self.n) / 1e6:.0f} MB")
+            if progress:
+                progress(f"{label}: {self.n / 1e6:.0f} of {(self.total or self.n) / 1e6:.0f} MB")
 
     return Reporter
 
 
 @contextmanager
 def _request(repo: str, name: str = "") -> Iterator[None]:
+    """Silence the hub's log, and turn its errors into ours."""
+
     def drop(record: logging.LogRecord) -> bool:
         return False
 

@@ -23,7 +23,7 @@ class ModelEntry:
 
 
 def list_models(home: Path) -> list[ModelEntry]:
-    """The presets, then every model on this machine that can be used by name. Never uses the network."""
+    """List the presets, then every model on this machine that can be used by name. Never uses the network."""
     entries = {name: _entry(name, "preset", home) or ModelEntry(name, "preset", None, 0) for name in PRESETS}
     for conversion in conversions(home / "models"):
         name = next((name for name, repo in PRESETS.items() if repo == conversion.source), conversion.source)

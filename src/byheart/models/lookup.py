@@ -1,4 +1,4 @@
-"""From a model's name to its GGUF file: first what is here, then what can be fetched or imported."""
+"""Finds, downloads or imports the GGUF file that a model's name stands for."""
 
 import os
 import re
@@ -21,14 +21,6 @@ from byheart.models.names import (
     split_weights,
 )
 
-TEXT_FILES = (
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-)
-
 
 class NotDownloadedError(ModelError):
     """A model or adapter has still to be downloaded or converted, and the caller did not allow that."""
@@ -36,7 +28,7 @@ class NotDownloadedError(ModelError):
 
 @dataclass(frozen=True)
 class Remote:
-    """Something on the hub: one file, or else the repository's weights of one type."""
+    """A model on the hub: one `file`, or else the repository's `weights` of one type."""
 
     repo: str
     file: str
@@ -44,7 +36,7 @@ class Remote:
 
 
 def resolve(name: str, home: Path, *, download: bool = True, progress: Callable[[str], None] | None = None) -> Path:
-    """The GGUF file of a model (the first shard of a split one), downloaded and imported if need be."""
+    """Return a model's GGUF file (the first shard of a split one), downloading and importing it if need be."""
     report = progress or (lambda line: None)
     place = locate(name or DEFAULT_MODEL, home)
     if isinstance(place, Conversion) and place.is_current():
@@ -59,7 +51,7 @@ def resolve(name: str, home: Path, *, download: bool = True, progress: Callable[
 
 
 def locate(name: str, home: Path) -> Path | Conversion | Remote:
-    """Where a name points, without the network: another's file, an import of ours, or the hub."""
+    """Find where a name points, without the network: an existing file, an import of ours, or the hub."""
     base, weights = split_weights(name)
     if preset := PRESETS.get(base.lower()):
         repo, file = split_hub(preset) or (preset, "")
@@ -88,7 +80,7 @@ def cached_file(repo: str, file: str) -> Path | None:
 
 
 def matching(files: list[str], weights: str) -> list[str]:
-    """The GGUF models among `files` that have the weights type in their name; all of them for ""."""
+    """Select the GGUF models among `files` that have the type `weights` in their name, or all of them for ""."""
     pattern = rf"(?i)(^|[-_./]){re.escape(weights)}(-\d{{5}}-of-\d{{5}})?\.gguf$" if weights else r"\.gguf$"
     return [f for f in files if re.search(pattern, f) and f == shard_names(f)[0] and "mmproj" not in f.lower()]
 
@@ -146,14 +138,10 @@ def _download(remote: Remote, home: Path, progress: Callable[[str], None]) -> Pa
     if remote.file:
         return hub.fetch_gguf(repo, remote.file, progress)
     files = hub.files(repo, "config.json")
-    importable = "config.json" in files and (safetensors.SINGLE in files or safetensors.INDEX in files)
-    if not importable or (weights not in ("", *PLAIN_WEIGHTS) and matching(files, weights)):
+    if not safetensors.has_model(files) or (weights not in ("", *PLAIN_WEIGHTS) and matching(files, weights)):
         return hub.fetch_gguf(repo, choose(files, weights, repo), progress)
     conversion = Conversion(home / "models", repo, import_weights(weights))
-    Architecture(hub.fetch(repo, ["config.json"], progress))  # refuse before gigabytes are downloaded
-    folder = hub.fetch(repo, [n for n in ("config.json", *TEXT_FILES, safetensors.INDEX) if n in files], progress)
-    hub.fetch(repo, safetensors.weight_files(folder), progress)
-    return _import(conversion, progress, folder)
+    return _import(conversion, progress, hub.fetch_folder(repo, files, progress, check=Architecture))
 
 
 def _import(conversion: Conversion, progress: Callable[[str], None], folder: Path | None = None) -> Path:

@@ -38,7 +38,7 @@ class Tensor:
         return np.asarray(np.memmap(self.path, _TYPES[self.dtype], "r", self.offset, self.shape))
 
     def split(self, count: int) -> list["Tensor"]:
-        """Its rows, in equal parts."""
+        """Split the rows into `count` equal tensors."""
         shape = (self.shape[0] // count, *self.shape[1:])
         size = _byte_count(self.dtype, shape)
         return [Tensor(self.path, self.offset + part * size, self.dtype, shape) for part in range(count)]
@@ -52,7 +52,7 @@ class Tensor:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn whatever is wrong with the content of `path` into one line."""
+    """Turn any error from reading or parsing `path` into a ModelError of one line."""
     try:
         yield
     except OSError as error:
@@ -70,6 +70,10 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
 
 
+def has_model(files: Collection[str]) -> bool:
+    return "config.json" in files and (SINGLE in files or INDEX in files)
+
+
 def weight_files(folder: Path) -> list[str]:
     # A folder saved twice can have both, and transformers then takes the single file.
     if (folder / SINGLE).exists() or not (folder / INDEX).exists():
@@ -79,7 +83,7 @@ def weight_files(folder: Path) -> list[str]:
 
 
 def read_tensors(path: Path, types: Collection[str] = FLOATS) -> dict[str, Tensor]:
-    """The tensors of a file, in the order of their data. One that is not of `types` is refused."""
+    """List a file's tensors in the order of their data. Raises ModelError for one that is not of `types`."""
     tensors = {}
     # Python opens it first, since safe_open calls every file that it cannot open missing.
     with reading(path), path.open("rb") as raw, safe_open(path, "numpy") as file:

@@ -1,4 +1,4 @@
-"""What a model's folder says of its tokenizer, besides tokenizer.json."""
+"""Reads the tokenizer's settings, special tokens and chat templates from a model's folder."""
 
 import re
 from collections.abc import Callable
@@ -14,14 +14,14 @@ def tokenizer_config(folder: Path) -> dict[str, Any]:
 
 
 def is_control(added: dict[str, Any]) -> bool:
-    """Whether users' text must not spell an added token. Some models leave their role markers unflagged."""
+    """Whether an added token is a control token, which users' text must not yield. Some models do not flag theirs."""
     return bool(added.get("special") or re.fullmatch(r"<[|｜].+[|｜]>", added["content"]))
 
 
 def role_tokens(
     folder: Path, config: dict[str, Any], role: str, find: Callable[[str], int | None], size: int
 ) -> list[int]:
-    """The tokens that serve as "bos", "eos" and so on, the tokenizer's own first."""
+    """Find the ids of the tokens that serve as `role` ("bos", "eos" and so on), the tokenizer's own first."""
     model = read_json(folder / "config.json")
     model = model.get("text_config", {}) | model | read_json(folder / "generation_config.json", optional=True)
     token, numbered = config.get(f"{role}_token"), model.get(f"{role}_token_id")

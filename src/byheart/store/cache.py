@@ -19,7 +19,7 @@ from typing import Any, Literal, NamedTuple
 from byheart.errors import StoreError
 from byheart.store import segments
 from byheart.store.catalogue import Catalogue, DiskFullError
-from byheart.store.folder import Folder
+from byheart.store.folder import SegmentFolder
 from byheart.store.segments import BlockHash, DamagedError, Segment
 from byheart.store.tags import (
     HELD,
@@ -29,7 +29,7 @@ from byheart.store.tags import (
     UNDER,
     Tags,
     any_released,
-    doomed,
+    dependents,
     holders,
     mark,
     release,
@@ -54,7 +54,7 @@ class Match(NamedTuple):
     blocks: int  # how many the segment has
 
 
-class Holding(NamedTuple):
+class HeldSegment(NamedTuple):
     tag: str
     segment: str
     kind: str
@@ -63,12 +63,12 @@ class Holding(NamedTuple):
 
 
 class Store:
-    """Safe for threads and processes."""
+    """The disk tier of the KV cache: segment files and their catalogue. It is safe for threads and processes."""
 
     def __init__(self, home: Path, quota: int) -> None:
         self.folder = home / "segments"
         self.quota = quota
-        self._files = Folder(self.folder)
+        self._files = SegmentFolder(self.folder)
         self._catalogue = Catalogue(home / "catalogue.sqlite", first_change=self._tidy)
         # A connection of its own, so that finding pages never waits behind a writer that waits for the lock.
         self._lookups = Catalogue(home / "catalogue.sqlite", first_change=self._tidy)
@@ -82,7 +82,7 @@ class Store:
         return self._files.path(name)
 
     def find(self, hashes: Sequence[BlockHash]) -> list[list[Match]]:
-        """For each block, the segments that have it."""
+        """Look up, for each block, the segments that have it."""
         found: dict[bytes, list[Match]] = {block_hash.key: [] for block_hash in hashes}
         for start in range(0, len(hashes), _KEYS_A_QUERY):
             keys = [block_hash.key for block_hash in hashes[start : start + _KEYS_A_QUERY]]
@@ -92,11 +92,11 @@ class Store:
         return [found[block_hash.key] for block_hash in hashes]
 
     def open(self, name: str) -> Segment:
-        """Raises DamagedError if the segment is missing or not as it was written."""
+        """Map a segment. Raises DamagedError if it is missing or not as it was written."""
         return self._files.open(name)
 
     def put(self, segment: Segment, origin: Origin, tags: Tags, *, findable_from: int = 0) -> int:
-        """Write a segment, unless it is there, and return the bytes written. Blocks from `findable_from` find it."""
+        """Write a segment unless it is there, and return the bytes written. Blocks from `findable_from` are indexed."""
         name, pieces = segment.name, segments.encode(segment)
         size = sum(map(len, pieces))
 
@@ -127,7 +127,7 @@ class Store:
         return self._catalogue.change(write)
 
     def use(self, used: Mapping[str, Tags], when: float) -> None:
-        """Note that a request which began at `when` used these segments, and for whom."""
+        """Mark segments as used by a request that began at `when`, and add their tags."""
         self._catalogue.change(lambda database: [mark(database, name, tags, when) for name, tags in used.items()])
 
     def discard(self, names: Iterable[str], *, only_of: frozenset[str] | None = None) -> None:
@@ -156,12 +156,12 @@ class Store:
                 self._catalogue.change(unlist)
 
     def release(self, prefix: str, keep: Collection[str] = ()) -> None:
-        """Remove what the tags under `prefix`, other than `keep`, alone hold or are a source of."""
+        """Drop the tags under `prefix` other than `keep`, and delete the segments that depend on them."""
         try:
             self._catalogue.change(lambda database: release(database, prefix, keep))
             self._catalogue.change(self._sweep)
         except DiskFullError:
-            self._files.sweep(self._listed() - doomed(self._catalogue.rows(TAGS_AROUND, prefix), prefix, keep))
+            self._files.sweep(self._listed() - dependents(self._catalogue.rows(TAGS_AROUND, prefix), prefix, keep))
             with suppress(DiskFullError):
                 self._catalogue.change(lambda database: release(database, prefix, keep))
 
@@ -173,11 +173,11 @@ class Store:
         """The tags under `prefix` that some segment has."""
         return {tag for (tag,) in self._catalogue.rows(f"SELECT DISTINCT tag FROM tags WHERE {UNDER}", prefix)}
 
-    def held_by(self, prefix: str) -> list[Holding]:
-        """Each segment that a tag under `prefix` holds."""
+    def held_by(self, prefix: str) -> list[HeldSegment]:
+        """List the segments that a tag under `prefix` holds."""
         columns = "max(tag), name, kind, model, bytes"
         query = f"SELECT {columns} FROM tags JOIN segments ON name = segment WHERE holds AND {UNDER} GROUP BY name"
-        return [Holding(*row) for row in self._catalogue.rows(query, prefix)]
+        return [HeldSegment(*row) for row in self._catalogue.rows(query, prefix)]
 
     def note_reading(self, tag: str, model: str, tokens: int, whole: bool) -> None:
         """Remember a pack's size in a model's tokens, so that it can be shown without loading the model."""
@@ -189,19 +189,15 @@ class Store:
         return self._catalogue.rows("SELECT model, tokens, whole FROM readings WHERE tag = ? ORDER BY rowid DESC", tag)
 
     def usage(self) -> dict[str, Any]:
-        columns = f"model, count(*), sum(tokens), sum(bytes), sum(bytes * {HELD})"
+        columns = f"model, count(*), sum(tokens), sum(bytes), sum(CASE WHEN {HELD} THEN bytes ELSE 0 END)"
         rows = self._catalogue.rows(f"SELECT {columns} FROM segments GROUP BY model ORDER BY model")
         fields = ("segments", "tokens", "bytes", "held_bytes")
         models = [dict(zip(("model", *fields), row, strict=True)) for row in rows]
         totals = {field: sum(model[field] for model in models) for field in fields}
         return {**totals, "quota": self.quota, "models": models}
 
-    def free_bytes(self) -> int:
-        """The bytes that packs and chats could still take without evicting each other."""
-        return min(self.quota - int(self.usage()["held_bytes"]), self.disk_free_bytes())
-
     def held_by_others(self, namespace: str) -> int:
-        """The bytes of the quota that a namespace cannot evict. The operator's can evict any."""
+        """Count the bytes that other API keys hold, which `namespace` cannot evict. The operator can evict any."""
         query = f"SELECT coalesce(sum(bytes), 0) FROM segments WHERE {HELD} AND namespace != ?"
         return sum(size for (size,) in self._catalogue.rows(query, namespace)) if namespace else 0
 
@@ -222,8 +218,7 @@ class Store:
             self._catalogue.change(self._sweep)
             return 0, {"catalogue": "it is missing" if lost else "it is damaged"}
         self._files.unmap()
-        names = [name for (name,) in self._catalogue.rows("SELECT name FROM segments")]
-        faults = {}
+        names, faults = sorted(self._listed()), {}
         for name in names:
             try:
                 self.open(name)
@@ -272,7 +267,7 @@ class Store:
         return {name for (name,) in self._catalogue.rows("SELECT name FROM segments")}
 
     def _tidy(self, database: Connection) -> None:
-        """An orphan that cannot be deleted must not stop every write."""
+        """Delete orphan files if possible. One that cannot be deleted must not stop every write."""
         with suppress(StoreError, OSError):
             self._sweep(database)
 

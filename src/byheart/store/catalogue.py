@@ -55,10 +55,10 @@ class DiskFullError(StoreError):
 
 
 class Catalogue:
-    """Safe for threads and processes. Reading one that does not exist creates nothing."""
+    """A connection that is safe for threads and processes. Reading a catalogue that does not exist creates nothing."""
 
     def __init__(self, path: Path, first_change: Callable[[sqlite3.Connection], None]) -> None:
-        """`first_change` is made before any other each time that the file is opened, which may be a new file."""
+        """Open nothing yet. `first_change` runs in the first transaction after each opening of the file."""
         self._path, self._first_change = path, first_change
         self._lock = threading.RLock()
         self._database: sqlite3.Connection | None = None
@@ -88,7 +88,7 @@ class Catalogue:
         return self._attempt(transaction)
 
     def check(self) -> bool:
-        """Whether it was sound. If not, it is gone."""
+        """Run SQLite's integrity check, and delete the catalogue if it fails. Returns whether it passed."""
         if not self.exists():
             return True
         self.close()  # so that the file is read, and not SQLite's memory of it
@@ -121,7 +121,7 @@ class Catalogue:
                 ) from error
 
     def _rows_unshared(self, query: str, values: tuple[object, ...]) -> list[Any]:
-        """To share the catalogue, SQLite makes an index file for its log. A sole reader needs no room for that."""
+        """Query as the sole reader, which works on a full disk: it needs no index file for the log."""
         with closing(sqlite3.connect(self._uri(), _WAIT_SECONDS, uri=True)) as database:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
             self._refuse_newer(database)
@@ -138,7 +138,7 @@ class Catalogue:
         try:
             database.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL;")
             self._refuse_newer(database)
-            if _version(database) < len(MIGRATIONS) and not self._is_frozen():
+            if _version(database) < len(MIGRATIONS) and not self._is_read_only():
                 self._migrate(database)
         except BaseException:
             database.close()
@@ -150,24 +150,25 @@ class Catalogue:
         if _version(database) > len(MIGRATIONS):
             raise StoreError(f"{self._path} was written by a newer byheart. Upgrade byheart.")
 
-    def _is_frozen(self) -> bool:
-        """Even to read, SQLite makes a log beside the file, so in a read-only home it is told that none is needed."""
+    def _is_read_only(self) -> bool:
+        """Whether to open the file as immutable. Otherwise SQLite makes a log beside it, even to read."""
         return not os.access(self._path.parent, os.W_OK) and not os.path.exists(f"{self._path}-wal")
 
     def _uri(self) -> str:
         # With a host in it, as a Windows share has, SQLite would refuse the URI.
-        return f"file:{quote(os.fsencode(self._path), safe='')}" + "?mode=ro&immutable=1" * self._is_frozen()
+        uri = f"file:{quote(os.fsencode(self._path), safe='')}"
+        return f"{uri}?mode=ro&immutable=1" if self._is_read_only() else uri
 
     def _create(self) -> None:
         private_folder(self._path.parent)
-        with self._alone():
+        with self._file_lock():
             if not self.exists():
                 for suffix in ("-wal", "-shm"):  # a process may still have the old file's open
                     self._path.with_name(self._path.name + suffix).unlink(missing_ok=True)
                 os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
 
     def _migrate(self, database: sqlite3.Connection) -> None:
-        with self._alone():  # SQLite does not wait for others while it changes the journal mode
+        with self._file_lock():  # SQLite does not wait for others while it changes the journal mode
             self._refuse_newer(database)
             database.execute("PRAGMA journal_mode = WAL")
             for version in range(_version(database), len(MIGRATIONS)):
@@ -175,11 +176,11 @@ class Catalogue:
 
     def _delete(self) -> None:
         self.close()
-        with self._alone():
+        with self._file_lock():
             if self._file_number() == self._inode:  # or else another process has started it again already
                 self._path.unlink(missing_ok=True)
 
-    def _alone(self) -> AbstractContextManager[object]:
+    def _file_lock(self) -> AbstractContextManager[object]:
         from filelock import FileLock
 
         return FileLock(self._path.with_suffix(".lock"), mode=0o600)

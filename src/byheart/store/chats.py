@@ -26,19 +26,19 @@ class Chat:
 
 
 class Chats:
-    """Safe for threads and processes."""
+    """The saved chats of one home. It is safe for threads and processes."""
 
     def __init__(self, home: Path) -> None:
         self._folder = home / "chats"
 
     def save(self, chat: Chat) -> None:
-        with self._alone():
+        with self._locked():
             self._write(chat)
 
     @contextmanager
     def changing(self, name: str, *, create: bool) -> Iterator[Chat]:
-        """The chat as it is saved now. It is saved again after the block, and nobody changes it in between."""
-        with self._alone():
+        """Yield the saved chat under a lock, and save it again after the block."""
+        with self._locked():
             chat = Chat(name) if create and not self._path(name).exists() else self.open(name)
             yield chat
             self._write(chat)
@@ -49,7 +49,7 @@ class Chats:
         return _read(self._path(name))
 
     def all(self) -> tuple[list[Chat], list[StoreError]]:
-        """The chats, oldest first, and what is wrong with those that cannot be read."""
+        """Return the chats, oldest first, and an error for each that cannot be read."""
         chats, faults = [], []
         for path in sorted(self._folder.glob("*.json"), key=lambda path: path.stat().st_mtime):
             try:
@@ -59,13 +59,13 @@ class Chats:
         return chats, faults
 
     def remove(self, name: str) -> None:
-        with self._alone():
+        with self._locked():
             if not self._path(name).exists():
                 raise self._unknown(name)
             self._path(name).unlink()
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         with locked(self._folder):
             remove_temporaries(self._folder)  # a save that was killed has left a chat's text
             yield
@@ -92,7 +92,7 @@ def _read(path: Path) -> Chat:
 
 
 def _checked(chat: Chat) -> Chat:
-    """A chat is plain JSON, which its owner may have edited."""
+    """Check the types of a chat's fields, since its owner may have edited the file."""
     texts = [chat.name, chat.model, *(text for text in (chat.role, chat.system, chat.memory) if text is not None)]
     texts += [*chat.packs, *chat.files.values(), *chat.paths.values()]
     texts += [*(said[key] for said in chat.messages for key in ("role", "content"))]

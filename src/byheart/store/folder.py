@@ -26,7 +26,7 @@ class _Stamp(NamedTuple):
     changed: int
 
 
-class Folder:
+class SegmentFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._mapped: OrderedDict[str, tuple[_Stamp, Segment]] = OrderedDict()  # the latest used last

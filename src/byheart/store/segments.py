@@ -49,7 +49,7 @@ class DamagedError(Exception):
 
 
 def encode(segment: Segment) -> list[bytes | memoryview]:
-    """The file's content, in pieces."""
+    """Encode a segment as the pieces of its file."""
     hashes = [[block_hash.key.hex(), block_hash.tokens] for block_hash in segment.hashes]
     index = json.dumps({"links": hashes, "blobs": [len(blob) for blob in segment.blobs]}).encode()
     pieces: list[bytes | memoryview] = [index, bytes(-(_HEADER.size + len(index)) % _ALIGNMENT)]

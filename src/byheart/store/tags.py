@@ -16,14 +16,14 @@ _LONGEST_REQUEST = 86_400  # seconds
 
 @dataclass(frozen=True)
 class Tags:
-    """Whose a segment is. A tag is a path such as pack/ID/DIGEST, so that a prefix names a whole pack."""
+    """The owners of a segment. A tag is a path such as pack/ID/DIGEST, so that a prefix names a whole pack."""
 
     holders: frozenset[str] = frozenset()  # it is evicted last, and removed with the last of these
     sources: frozenset[str] = frozenset()  # it was read after these, and is removed with any of them
 
 
 def mark(database: Connection, name: str, tags: Tags, when: float) -> bool:
-    """Note that a request which began at `when` used a segment. False if that is not listed."""
+    """Mark a segment as used by a request that began at `when`, and tag it. Returns False if it is not listed."""
     listed = database.execute("UPDATE segments SET used = max(used, ?) WHERE name = ?", (when, name)).rowcount
     if listed and not released_since(database, tags, when):
         rows = [(tag, name, 1) for tag in tags.holders] + [(tag, name, 0) for tag in tags.sources]
@@ -35,8 +35,8 @@ def holders(database: Connection, name: str) -> set[str]:
     return {tag for (tag,) in database.execute(HOLDERS, (name,))}
 
 
-def doomed(rows: Iterable[tuple[str, str, int]], prefix: str, keep: Collection[str]) -> set[str]:
-    """The segments that go with the tags under `prefix` other than `keep`, given the rows of TAGS_AROUND."""
+def dependents(rows: Iterable[tuple[str, str, int]], prefix: str, keep: Collection[str]) -> set[str]:
+    """Find the segments that go with the tags under `prefix` other than `keep`, given the rows of TAGS_AROUND."""
     lose_source: set[str] = set()
     lose_holder: set[str] = set()
     still_held: set[str] = set()
@@ -53,7 +53,7 @@ def release(database: Connection, prefix: str, keep: Collection[str]) -> None:
     rows = database.execute(TAGS_AROUND, (prefix,)).fetchall()
     gone = [row for row in rows if row[0].startswith(prefix) and row[0] not in keep]
     database.executemany("DELETE FROM tags WHERE tag = ? AND segment = ? AND holds = ?", gone)
-    database.executemany("DELETE FROM segments WHERE name = ?", zip(doomed(rows, prefix, keep)))
+    database.executemany("DELETE FROM segments WHERE name = ?", zip(dependents(rows, prefix, keep)))
     readings = database.execute(f"SELECT tag FROM readings WHERE {UNDER}", (prefix,)).fetchall()
     database.executemany("DELETE FROM readings WHERE tag = ?", [row for row in readings if row[0] not in keep])
     now = time.time()
@@ -62,7 +62,7 @@ def release(database: Connection, prefix: str, keep: Collection[str]) -> None:
 
 
 def released_since(database: Connection, tags: Tags, when: float) -> bool:
-    """Whether one of the tags was dropped while a request ran, which must not then bring its text back."""
+    """Whether one of the tags was dropped since `when`. A request that began then must not store its text again."""
     return any_released(database.execute(RELEASES, (when, time.time())).fetchall(), tags)
 
 

@@ -21,7 +21,7 @@ class Traces:
         self._root = home / "traces"
 
     def record(self, namespace: str, trace: Mapping[str, Any], keep: int, owners: Collection[str] = ()) -> None:
-        """Add a trace and drop all but the last `keep`. It goes with any of `owners`: tags of packs and chats."""
+        """Add a trace and drop all but the last `keep`. It is removed with any of `owners`, which are tags."""
         folder, name = self._folder(namespace), f"{time.time_ns():016x}{os.urandom(2).hex()}"
         stamped = {"id": name, "time": datetime.now(UTC).isoformat(timespec="milliseconds"), **trace}
         with replacing(folder / (name + _SUFFIX), durable=False) as file:
@@ -30,11 +30,11 @@ class Traces:
             (folder / old).unlink(missing_ok=True)
 
     def recent(self, namespace: str = "", limit: int = 20) -> list[dict[str, Any]]:
-        """The newest first."""
+        """Return the last traces, the newest first."""
         return [trace for _, trace, _ in islice(_read(self._folder(namespace)), max(limit, 0))]
 
     def locked(self) -> AbstractContextManager[None]:
-        """Keeps `forget` out, so that a trace's owners can be checked and the trace recorded in one step."""
+        """Lock out `forget`, so that a trace's owners can be checked and the trace recorded in one step."""
         return locked(self._root)
 
     def owners(self) -> set[str]:
@@ -51,8 +51,9 @@ class Traces:
                     if any(owner in owners for owner in gone):
                         path.unlink(missing_ok=True)
 
-    def clear(self, namespace: str = "") -> None:
-        for path in self._folder(namespace).glob("*"):
+    def clear(self) -> None:
+        """Remove the operator's own traces."""
+        for path in self._folder("").glob("*"):
             path.unlink(missing_ok=True)
 
     def _folder(self, namespace: str) -> Path:
@@ -66,7 +67,7 @@ def _newest_first(folder: Path) -> list[str]:
 
 
 def _read(folder: Path) -> Iterator[tuple[Path, dict[str, Any], list[str]]]:
-    """A trace that is damaged, or that another process has just dropped, is passed over."""
+    """Yield each trace's file, fields and owners. One that is damaged, or has just been dropped, is skipped."""
     for name in _newest_first(folder):
         with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
             fields = json.loads((folder / name).read_bytes())

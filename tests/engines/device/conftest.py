@@ -17,7 +17,7 @@ def attention(request, monkeypatch):
         if ("cpu" if is_interpreted else "cuda") != DEVICE:
             pytest.skip("Triton needs a CUDA device, or TRITON_INTERPRET=1 and none")
         # So that a program takes several pages, even of these short contexts.
-        monkeypatch.setattr("byheart.engines.transformers.device.launch.MOST_PARTS", 2)
+        monkeypatch.setattr("byheart.engines.transformers.device.launch.MAX_PARTS", 2)
     return DeviceAttention(DEVICE, request.param)
 
 

@@ -23,7 +23,7 @@ from tests.native.reference import Rope
 
 def test_a_context_split_into_an_odd_number_of_parts(attention, random, monkeypatch):
     if attention.backend == "triton":
-        monkeypatch.setattr("byheart.engines.transformers.device.launch.MOST_PARTS", 5)
+        monkeypatch.setattr("byheart.engines.transformers.device.launch.MAX_PARTS", 5)
     followed = Followed((1, 1, 32))
     for _ in range(6):
         followed.attach(random)
@@ -136,8 +136,8 @@ def test_an_overflow_is_noticed_in_its_own_context(attention, random, side):
 
 
 def test_plain_pytorch_in_many_small_groups(random, monkeypatch):
-    monkeypatch.setattr(plain, "MOST_QUERIES", 50)
-    monkeypatch.setattr(plain, "MOST_NUMBERS", 2**14)
+    monkeypatch.setattr(plain, "MAX_QUERIES", 50)
+    monkeypatch.setattr(plain, "MAX_NUMBERS", 2**14)
     check(DeviceAttention(DEVICE, "torch"), ReservedRun(random, Followed((2, 2, 32)), 230, group=2), window=150)
 
 

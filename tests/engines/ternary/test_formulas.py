@@ -94,10 +94,9 @@ def test_moved_pages_give_the_same_logits(case):
 
 def test_learning_is_the_layers_own_update(case):
     made = case("ttt", settings={"batch": 128})
-    engine, tokens, done = made.engine, made.tokens, []
-    whole = engine.learn(tokens, progress=done.append)
+    engine, tokens = made.engine, made.tokens
+    whole = engine.learn(tokens)
     np.testing.assert_allclose(whole, made.states, atol=1e-4)
-    assert done == [128, 150]
     start = engine.learn(tokens[:41])
     kept = start.copy()
     assert np.array_equal(engine.learn(tokens[41:], start), whole) and np.array_equal(start, kept)

@@ -77,10 +77,12 @@ def test_attention_that_pages_cannot_serve_is_refused(start, tmp_path, family, s
 
 
 def test_the_check_at_load_catches_wrong_attention(start, folder, monkeypatch):
-    from byheart.engines.transformers.paging import Pager
+    from byheart.engines.transformers.paging import PagedAttention
 
-    attend = Pager.attend
-    monkeypatch.setattr(Pager, "attend", lambda self, q, k, v, scale, *more: attend(self, q, k, v, 1.2 * scale, *more))
+    attend = PagedAttention.attend
+    monkeypatch.setattr(
+        PagedAttention, "attend", lambda self, q, k, v, scale, *more: attend(self, q, k, v, 1.2 * scale, *more)
+    )
     with pytest.raises(ModelError, match="differ from transformers' own"):
         start(folder)
 

@@ -13,8 +13,7 @@ import pytest
 
 from benchmarks.loopback import add_node, local_cluster
 from byheart.app.host import Host
-from byheart.jobs import cluster
-from byheart.jobs.cluster import connection
+from byheart.jobs.cluster import connection, job
 from byheart.jobs.cluster.messages import encode_tokens
 from byheart.packs import Document
 from byheart.settings import load_settings
@@ -42,14 +41,14 @@ def machines(tmp_path_factory, tiny_path, shared_models):
 @pytest.fixture
 def level_start(monkeypatch):
     """The first worker to load would read a small pack alone, so nothing is dealt until both have loaded."""
-    deal, loaded = cluster.WorkerPool._deal, set()
+    deal, loaded = job.WorkerPool._dispatch, set()
 
     def held(workers, *arguments):
         loaded.update(workers._ready)
         if len(loaded) == 2:
             deal(workers, *arguments)
 
-    monkeypatch.setattr(cluster.WorkerPool, "_deal", held)
+    monkeypatch.setattr(job.WorkerPool, "_dispatch", held)
 
 
 @pytest.fixture
@@ -74,7 +73,7 @@ def test_an_interrupted_run_goes_on_and_leaves_no_text_on_the_workers(machines, 
     with with_book(30) as host, with_book(30, tmp_path / "local") as local:
         (local.settings.home / "models").symlink_to(host.settings.home / "models")
         with pytest.raises(KeyboardInterrupt):
-            list(cluster.warm(host, machines.address, ["book"], None, interrupt))
+            list(job.warm(host, machines.address, ["book"], None, interrupt))
         command = ("packs", "warm", "book", "-m", MODEL, "--ray", machines.address, "--json")
         (second,), (third,) = run(*command).json, run(*command).json
         assert 1000 < second["cached_tokens"] == second["tokens"] - second["read_tokens"] < 1300
@@ -105,7 +104,7 @@ def test_a_worker_with_other_weights_is_named(machines, with_book, level_start, 
 
 def test_a_killed_workers_share_is_read_by_the_other(machines, with_book, level_start, monkeypatch):
     """This leaves the cluster with one worker."""
-    victim, told, read, readers = machines.workers[0], [], cluster.WorkerPool.read, []
+    victim, told, read, readers = machines.workers[0], [], job.WorkerPool.read, []
 
     def killing(workers, passages):
         for place, worker, reply in read(workers, passages):
@@ -118,9 +117,9 @@ def test_a_killed_workers_share_is_read_by_the_other(machines, with_book, level_
             readers.append(worker)
             yield place, worker, reply
 
-    monkeypatch.setattr(cluster.WorkerPool, "read", killing)
+    monkeypatch.setattr(job.WorkerPool, "read", killing)
     with with_book(40, tell=told.append) as host:
-        (pack,) = cluster.warm(host, machines.address, ["book"], None)
+        (pack,) = job.warm(host, machines.address, ["book"], None)
         assert pack.read_tokens == pack.tokens and len(readers) == 40 and len(set(readers)) == 2
         assert any(victim.name in line and "was lost" in line for line in told)
         assert host.store.verify()[1] == {} and next(host.warm(["book"], None, None)).read_tokens == 0

@@ -150,7 +150,7 @@ def test_an_interrupted_run_keeps_its_rows(run, monkeypatch):
             raise KeyboardInterrupt
         return 1.0
 
-    monkeypatch.setattr(forcing.Reading, "bits", interrupted)
+    monkeypatch.setattr(forcing.Prefill, "bits", interrupted)
     assert run("compare", "fidelity", "-c", 128, "--pages", "k4v4", "--pages", "k2v2").status == 130
     (file,) = Path().glob("compare-fidelity-*.json")
     assert [row["pages"] for row in json.loads(file.read_text())["rows"]] == ["exact", "k4v4"]

@@ -6,7 +6,7 @@ import pytest
 from byheart.engines import open_engine
 from byheart.engines.base import Step
 from byheart.jobs.compare import intervals
-from byheart.jobs.compare.forcing import Divergence, Reading, fidelity, split
+from byheart.jobs.compare.forcing import Divergence, Prefill, fidelity, split
 from byheart.jobs.compare.suites import scoring
 from byheart.pages import EXACT, PageFormat
 from byheart.settings import load_settings
@@ -80,7 +80,7 @@ def test_forcing_gives_the_logits_of_decoding_token_by_token(engine, text):
         engine.run([Step(context, read[start : start + 256], False)])
     context.close()
     stepped = np.array([engine.run([Step(context, [t], True, decoding=True)])[0] for t in TOKENS[512:-1]])
-    forced = Reading(engine, pages, [read]).logits([(question, answer)])
+    forced = Prefill(engine, pages, [read]).logits([(question, answer)])
     assert Divergence.of(stepped, forced, answer).kl.mean() < 1e-3
 
 

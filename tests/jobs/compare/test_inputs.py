@@ -38,8 +38,8 @@ def test_passkeys_lie_at_their_depths_in_a_text_of_the_right_length(subject, tex
         for task in (task for task in tasks if task.kind == "passkeys"):
             key = keys[task.question.split()[-1][:-1]]
             assert abs(hay.index(key) / len(hay) - (task.band + 0.5) / DEPTHS) < 0.2
-            assert task.said(f"It is {key}.").right
-            assert not task.said(f"10000 or {key}").right and not task.said(f"{key}0").right
+            assert task.grade(f"It is {key}.").right
+            assert not task.grade(f"10000 or {key}").right and not task.grade(f"{key}0").right
             bands.append(task.band)
     assert sorted(bands) == sorted(list(range(DEPTHS)) * 5)
 
@@ -47,11 +47,11 @@ def test_passkeys_lie_at_their_depths_in_a_text_of_the_right_length(subject, tex
 def test_tasks_take_right_answers_and_not_their_own_questions(subject):
     for _, tasks in Tasks(60).haystacks(subject, 1900):
         for task in tasks:
-            assert not task.said(task.question).right
+            assert not task.grade(task.question).right
             if found := re.fullmatch(r"What is (\d+) (.) (\d+)\?", task.question):
                 a, b = int(found[1]), int(found[3])
                 result = {"+": a + b, "-": a - b, "*": a * b}[found[2]]
-                assert task.said(f"It is {result}.").right and not task.said(f"{result}.5").right
+                assert task.grade(f"It is {result}.").right and not task.grade(f"{result}.5").right
             elif task.kind == "instructions":
                 word, start = "".join(re.findall(r'"(\w+)"', task.question)), re.findall(r"\d+", task.question)
                 listed = task.question.partition(": ")[2].strip(".").split(", ")
@@ -62,7 +62,7 @@ def test_tasks_take_right_answers_and_not_their_own_questions(subject):
                     "reverse": "\n".join(f"{n}. {each}" for n, each in enumerate(reversed(listed), 1)),
                     "Count": start and ", ".join(map(str, range(int(start[0]), int(start[1]) + 1))),
                 }
-                assert task.said(next(answer for cue, answer in answers.items() if cue in task.question)).right
+                assert task.grade(next(answer for cue, answer in answers.items() if cue in task.question)).right
 
 
 def test_every_form_of_question_is_read(tmp_path):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from byheart.jobs.learning.data.anchors import elsewhere
+from byheart.jobs.learning.data.anchors import swap_topic
 from byheart.jobs.learning.data.facts import MAX_CHARACTERS, Fact, facts_of, spans
 from byheart.jobs.learning.data.questions import FactIndex, is_right
 from byheart.jobs.learning.evaluation import recites
@@ -84,10 +84,10 @@ def test_a_question_that_fits_another_fact_better_is_refused():
 
 def test_a_near_miss_is_about_something_else():
     fact = facts(NOTES)[0]
-    assert elsewhere("Who built Harrow Mill?", fact, "Lego", whole=True) == "Who built Lego?"
-    assert elsewhere("Who built Harrow Mill?", fact, "Lego", whole=False) == "Who built Lego Mill?"
-    assert not elsewhere("Who built it?", fact, "Lego", whole=True)
-    assert not elsewhere("When did Ada Finch build Harrow Mill?", fact, "Lego", whole=True)
+    assert swap_topic("Who built Harrow Mill?", fact, "Lego", whole=True) == "Who built Lego?"
+    assert swap_topic("Who built Harrow Mill?", fact, "Lego", whole=False) == "Who built Lego Mill?"
+    assert not swap_topic("Who built it?", fact, "Lego", whole=True)
+    assert not swap_topic("When did Ada Finch build Harrow Mill?", fact, "Lego", whole=True)
 
 
 def test_marking():

@@ -38,7 +38,7 @@ class Int16Matrix:
 
 
 class Checkpoint:
-    """Hands out a file's tensors by their first spelling. Errors name them as the file does."""
+    """Reads a file's tensors by their canonical names. Errors name them as the file does."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -52,7 +52,7 @@ class Checkpoint:
                 raise ModelError(f"{path} has {self.unread[key]} and {name}, which are one tensor. Keep the right one.")
 
     def measure(self) -> tuple[int, int]:
-        """How many parameters it has, and about how many bytes they take once loaded."""
+        """Count the parameters, and estimate the bytes that they take once loaded."""
         parameters = size = 0
         for key, name in self.unread.items():
             shape = self._tensors[name].shape
@@ -79,7 +79,7 @@ class Checkpoint:
         return kept
 
     def ternary(self, stem: str, rows: int, columns: int) -> Packed:
-        """A ternary matrix, packed. Where a file has both forms the floats are taken, as Bit-TTT does."""
+        """Read a ternary matrix, packed. Where a file has both forms the floats are taken, as Bit-TTT does."""
         if f"{stem}.weight" in self.unread or not self.unread.keys() & {f"{stem}.weight_packed", f"{stem}.scales"}:
             return pack(self.floats(f"{stem}.weight", rows, columns))
         name, scales = self._take(f"{stem}.scales")

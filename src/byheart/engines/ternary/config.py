@@ -70,7 +70,7 @@ class _Keys:
         self._path, self._values = path, read_json(path)
 
     def find(self, key: str, default: object = None) -> tuple[str, Any]:
-        """A key as the file spells it, and its value. null counts as absent."""
+        """Return a key as the file spells it, and its value. null counts as absent."""
         spellings = (key, *_SPELLINGS.get(key, ()))
         found = [(name, self._values[name]) for name in spellings if self._values.get(name) is not None]
         if any(value != found[0][1] for _, value in found[1:]):

@@ -62,15 +62,15 @@ class LlamaEngine(PagedEngine):
     def _mixer(self, positions: NDArray[np.int64]) -> Mixer:
         config, tokens, (_, kv_heads, padded) = self.network.config, len(positions), self.shape
         heads, size = config.heads, config.head_size
-        turns = np.exp(1j * np.outer(positions, self._frequencies)).astype(np.complex64)[:, None]
+        rotations = np.exp(1j * np.outer(positions, self._frequencies)).astype(np.complex64)[:, None]
         queries, outputs = np.zeros((2, tokens, heads, padded), np.float32)
         halves = np.zeros((tokens, 2 * kv_heads, padded), np.float16)
         keys, values = halves[:, :kv_heads], halves[:, kv_heads:]
 
         def mix(layer: int, projected: Floats) -> Floats:
             split = projected.reshape(tokens, -1, size)  # [token][the heads of queries, keys and values][channel]
-            turned = split[:, : heads + kv_heads].view(np.complex64)
-            turned *= turns
+            rotated = split[:, : heads + kv_heads].view(np.complex64)
+            rotated *= rotations
             queries[..., :size], halves[..., :size] = split[:, :heads], split[:, heads:]
             self._attention.attend(queries, keys, values, outputs, size**-0.5, self._rope, 0.0, 0)
             attended: Floats = np.ascontiguousarray(outputs[..., :size]).reshape(tokens, -1)

@@ -43,7 +43,7 @@ class Network:
         self.notes = [f"{len(unread)} of the checkpoint's tensors are not used, such as {unread[0]}."] if unread else []
 
     def forward(self, tokens: Sequence[int], mix: Mixer) -> Floats:
-        """The last block's output: [token][hidden]."""
+        """Run the tokens through every block, giving [token][hidden]."""
         if not self.blocks:
             raise ModelError("The model has been closed. Load it again.")
         rows, multiply = np.asarray(tokens), self.operations.multiply
@@ -137,7 +137,7 @@ def _stack(columns: int, *parts: Packed) -> Matrix:
 
 
 def _paired(part: Packed, head_size: int) -> Packed:
-    """Puts the two channels that RoPE turns together side by side. Queries and keys alike, so no score changes."""
+    """Reorder rows so that the two channels of each RoPE pair are neighbours. Doing so to q and k keeps the scores."""
     packed, scales = part
     order = np.arange(len(packed)).reshape(-1, 2, head_size // 2).swapaxes(1, 2).ravel()
     return packed[order], scales

@@ -1,7 +1,7 @@
 """The `ttt` architecture, whose layers keep all that they have read in one small matrix each."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -62,23 +62,19 @@ class TttEngine(SnapshotEngine):
         self._memory.cache_clear()
         self.network.close()
 
-    def learn(
-        self, tokens: Sequence[int], start: States | None = None, progress: Callable[[int], None] | None = None
-    ) -> States:
-        """The states after `tokens`. Like `losses`, it leaves `start` and the sequence alone, on any thread."""
+    def learn(self, tokens: Sequence[int], start: States | None = None) -> States:
+        """Return the states after `tokens`. Like `losses`, it changes neither `start` nor the engine's sequence."""
         if not self.network.config.inner_lr:
             raise ModelError(f"This model's inner_lr is 0, so it learns nothing. Set the trained one in its {CONFIG}.")
         states = self._copy(start)
         for first in range(0, len(tokens), self.batch):
             self.network.forward(tokens[first : first + self.batch], self._mixer(states))
-            if progress:
-                progress(min(first + self.batch, len(tokens)))
         if not np.isfinite(states).all():  # the last update shows in no output
             raise ModelError(f"The model's states have overflowed. Lower inner_lr in its {CONFIG}.")
         return states
 
     def losses(self, tokens: Sequence[int], start: States | None = None) -> NDArray[np.float64]:
-        """The loss of each token but the first, in nats. The states go on learning meanwhile, as they always do."""
+        """Compute the loss of each token but the first, in nats. A copy of the states goes on learning meanwhile."""
         mix, losses = self._mixer(self._copy(start)), np.empty(max(len(tokens) - 1, 0))
         for first in range(0, len(losses), MOST_LOGITS):
             some = tokens[first : first + MOST_LOGITS + 1]

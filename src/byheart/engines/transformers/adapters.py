@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from byheart.engines.base import Adapter
-from byheart.engines.transformers.loading import quietly
+from byheart.engines.transformers.loading import library_errors
 from byheart.errors import ModelError
 from byheart.models.adapters import CONFIG, WEIGHTS
 from byheart.models.importer.peft import refuse_variants
@@ -13,7 +13,7 @@ from byheart.models.safetensors import read_json, read_tensors
 
 
 class PeftAdapters:
-    """PEFT knows each by its digest. Past `keep` of them, the oldest that no request holds makes way for a new one."""
+    """An LRU cache of up to `keep` adapters, named by their digests. One that a request holds is never evicted."""
 
     def __init__(self, model: Any, keep: int) -> None:
         self.model, self._keep = model, keep
@@ -61,7 +61,7 @@ class PeftAdapters:
             raise ModelError(f"The adapter {name} replaces {whole[0]}. Merge it with PEFT, and use that as the model.")
         unheld = [digest for digest in self._loaded if digest not in self._holds]
         try:
-            with quietly(f"The adapter {name} does not fit", "Use one made for this model."):
+            with library_errors(f"The adapter {name} does not fit", "Use one made for this model."):
                 for digest in unheld[: max(0, len(self._loaded) + 1 - self._keep)]:
                     self._forget(digest)
                 self._inject(adapter)
@@ -73,7 +73,7 @@ class PeftAdapters:
         self._loaded.append(adapter.digest)
 
     def _inject(self, adapter: Adapter) -> None:
-        """Through PEFT itself, since transformers' load_adapter leaves out DoRA's magnitudes."""
+        """Load an adapter through PEFT itself, since transformers' load_adapter leaves out DoRA's magnitudes."""
         import peft
         from safetensors.torch import load_file
 

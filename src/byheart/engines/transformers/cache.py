@@ -14,7 +14,7 @@ from transformers.cache_utils import CacheLayerMixin
 
 from byheart.engines.transformers.interface import ARGUMENT, NAME, KeylessCache
 from byheart.engines.transformers.loading import UNSTATED_WINDOW, rope_tables
-from byheart.engines.transformers.paging import Pager
+from byheart.engines.transformers.paging import PagedAttention
 from byheart.engines.transformers.probe import Layout, probe
 from byheart.errors import InputError, ModelError
 from byheart.files import replacing
@@ -26,7 +26,12 @@ _layouts: weakref.WeakKeyDictionary[Any, tuple[object, Layout]] = weakref.WeakKe
 
 
 class PageCache(KeylessCache):
-    """One sequence's keys and values, in compressed pages. `pages` is a page format, as in byheart's settings."""
+    """A transformers cache that keeps one sequence's keys and values in compressed pages.
+
+    Args:
+        model: A causal language model whose attention implementation is "byheart".
+        pages: A page format, as in byheart's settings.
+    """
 
     is_croppable = False
 
@@ -36,8 +41,8 @@ class PageCache(KeylessCache):
         self._config = model.config.get_text_config(decoder=True)
         self._require_attention()
         self._layout = _layout(model)
-        self._pager = Pager(self._layout, model.device, None, torch.get_num_threads())
-        self._context = self._pager.new_context(self._pages)
+        self._attention = PagedAttention(self._layout, model.device, None, torch.get_num_threads())
+        self._context = self._attention.new_context(self._pages)
         self._first_layer = next(at for at, layer in enumerate(self.layers) if isinstance(layer, CacheLayerMixin))
         self._counts: list[int] = []  # the tokens of each block that is closed
 
@@ -51,7 +56,7 @@ class PageCache(KeylessCache):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], model: Any, pages: str = "default") -> Self:
-        """A cache that goes on from a saved one. The file is mapped, and nothing is decompressed."""
+        """Open a cache that `save` wrote for the same `model`. The file is mapped, and nothing is decompressed."""
         cache = cls(model, pages)
         try:
             segment = segments.read(Path(path))
@@ -63,13 +68,13 @@ class PageCache(KeylessCache):
         return cache
 
     def __deepcopy__(self, memo: object) -> Self:
-        """Closed pages never change, so copies share them."""
+        """Copy the cache. Closed pages never change, so copies share them."""
         copy = type(self)(self._model, self._format)
         copy._attach(self._segment(b""))
         return copy
 
     def __bool__(self) -> bool:
-        """Phi-3's generate drops a cache that is true, before a long prompt."""
+        """Whether it holds any token. Phi-3's generate drops a cache that is true, before a long prompt."""
         return bool(self._context.length)
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
@@ -78,7 +83,7 @@ class PageCache(KeylessCache):
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *_: Any, kwargs: Any = None, **__: Any
     ) -> tuple[Tensor, Tensor]:
-        """`kwargs` is what the layer is about to pass to its attention function."""
+        """Point the layer's attention at the pages, through `kwargs`, which it is about to pass to that function."""
         self._require_attention()
         if key_states.shape[0] != 1:
             raise InputError("A PageCache holds one sequence. Use no beams and no batch, or a cache for each sequence.")
@@ -90,7 +95,8 @@ class PageCache(KeylessCache):
 
     def reset(self) -> None:
         super().reset()  # type: ignore[no-untyped-call]
-        self._context, self._counts, self._pager.layers_left = self._pager.new_context(self._pages), [], 0
+        self._attention = PagedAttention(self._layout, self._model.device, None, torch.get_num_threads())
+        self._context, self._counts = self._attention.new_context(self._pages), []
 
     def crop(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("A PageCache cannot take tokens back. Generate without an assistant or prompt lookup.")
@@ -105,22 +111,22 @@ class PageCache(KeylessCache):
                 f"The model changes its RoPE after token {length}, which would spoil the pages before. "
                 "Read all of the text into a new cache in one call, or use `-m transformers:NAME`."
             )
-        self._pager.begin([(self._context, tokens, tokens == 1)])
+        self._attention.begin([(self._context, tokens, tokens == 1)])
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, cap: float, window: int) -> Tensor:
-        outputs = self._pager.attend(queries.detach(), keys.detach(), values.detach(), scale, cap, window)
-        if not self._pager.layers_left:
-            self._pager.end()
+        outputs = self._attention.attend(queries.detach(), keys.detach(), values.detach(), scale, cap, window)
+        if not self._attention.layers_left:
+            self._attention.end()
         return outputs
 
     def _segment(self, key: bytes) -> Segment:
-        """The KV blocks, then any recurrent state. A cache never sees tokens, so a block hash only counts them."""
+        """Pack the KV blocks and any recurrent state. A cache never sees tokens, so a block hash only counts them."""
         self._require_whole()
         if not self._context.finite:
             raise ModelError("The model's keys or values overflow float16. Use another cache for it.")
         self._context.close()
-        whole, rest = divmod(self._context.length - sum(self._counts), self._pages.size)
-        self._counts += [self._pages.size] * whole + [rest] * bool(rest)
+        length, size = self._context.length, self._pages.size
+        self._counts += [min(size, length - start) for start in range(sum(self._counts), length, size)]
         hashes = [BlockHash(key, [0] * count) for count in self._counts]
         blobs = [self._context.sealed(slot).bytes() for slot in range(len(hashes))]
         if hashes and self._layout.states.size:
@@ -140,7 +146,7 @@ class PageCache(KeylessCache):
             raise InputError(f"The model does not attend on pages. Call model.set_attn_implementation({NAME!r}).")
 
     def _require_whole(self) -> None:
-        if self._pager.layers_left:
+        if self._attention.layers_left:
             raise InputError("A call of the model was interrupted while it wrote to this cache. Make a new one.")
 
 
@@ -160,7 +166,7 @@ def _rope_changes(config: Any, rope: dict[str, Any], before: int, after: int) ->
 
 
 def _fingerprint(model: Any) -> bytes:
-    """Hashing every weight would take longer than loading the cache, and training changes nearly all of them."""
+    """Hash a sample of the weights. Hashing all would be slower than loading, and training changes nearly all."""
     samples = [each.detach().flatten()[:: math.ceil(each.numel() / SAMPLES) | 1] for each in model.parameters()]
     rounded = torch.cat([each.to(torch.bfloat16) for each in samples]).cpu().view(torch.uint8).numpy()
     adapted = [each for each in model.modules() if getattr(each, "disable_adapters", None) is False]  # PEFT's layers

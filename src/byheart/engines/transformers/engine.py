@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from byheart.engines.base import Adapter, Logits, PagedEngine, Step
 from byheart.engines.json_tokenizer import JsonTokenizer
 from byheart.engines.transformers.adapters import PeftAdapters
-from byheart.engines.transformers.interface import NAME, KeylessCache, forward, unserved
-from byheart.engines.transformers.loading import load_model, quietly, read_config, rope_tables, settle_window
-from byheart.engines.transformers.paging import Pager
+from byheart.engines.transformers.interface import NAME, KeylessCache, forward, unsupported
+from byheart.engines.transformers.loading import fix_window, library_errors, load_model, read_config, rope_tables
+from byheart.engines.transformers.paging import PagedAttention
 from byheart.engines.transformers.probe import probe
 from byheart.errors import ModelError
 from byheart.models.digests import digest, short_hash
@@ -37,7 +37,7 @@ class TransformersEngine(PagedEngine):
     def __init__(self, folder: Path, settings: Settings) -> None:
         config = read_config(folder, settings)
         text = config.get_text_config(decoder=True)
-        self.window, self.batch = settle_window(config, settings.context), settings.batch
+        self.window, self.batch = fix_window(config, settings.context), settings.batch
         self.tokenizer = JsonTokenizer(folder, text.vocab_size)
         self.origin = digest(folder, settings.home)
         self._threads = settings.threads
@@ -48,12 +48,12 @@ class TransformersEngine(PagedEngine):
         self._states: weakref.WeakKeyDictionary[Context, KeylessCache] = weakref.WeakKeyDictionary()
         ropes = short_hash(json.dumps(rope_tables(text), sort_keys=True))
         self.identity = f"transformers {self.origin} {self._model.dtype} {ropes}"
-        # OpenMP keeps a team for each thread that has run a model, and stops spinning once teams outnumber the cores.
+        # OpenMP keeps a pool for each thread that ran a model, and stops spinning once pools outnumber the cores.
         with (
-            quietly(f"Cannot run {folder} on pages", "Use a GGUF of it, on llama.cpp."),
-            ThreadPoolExecutor(1) as passing,
+            library_errors(f"Cannot run {folder} on pages", "Use a GGUF of it, on llama.cpp."),
+            ThreadPoolExecutor(1) as executor,
         ):
-            passing.submit(self._plug_in, settings.kernels).result()
+            executor.submit(self._switch_attention, settings.kernels).result()
 
     def run(self, steps: Sequence[Step]) -> list[Logits | None]:
         self._use_threads()
@@ -69,10 +69,10 @@ class TransformersEngine(PagedEngine):
 
     @property
     def attention_seconds(self) -> float | None:
-        return self._pager.seconds
+        return self._attention.seconds
 
     def new_context(self, pages: PageFormat) -> Context:
-        context: Context = self._pager.new_context(pages)
+        context: Context = self._attention.new_context(pages)
         return context
 
     def save_state(self, context: Context) -> NDArray[np.uint8]:
@@ -97,7 +97,7 @@ class TransformersEngine(PagedEngine):
         tokens: list[int] = []
         positions: list[int] = []
         wanted: list[int] = []
-        runs, counts = [], [len(step.tokens) if step.every else int(step.logits) for step in steps]
+        runs, counts = [], [len(step.tokens) if step.every else 1 if step.logits else 0 for step in steps]
         for step, count in zip(steps, counts, strict=True):
             assert step.context
             tokens += step.tokens
@@ -105,10 +105,12 @@ class TransformersEngine(PagedEngine):
             wanted += range(len(tokens) - count, len(tokens))
             runs.append((step.context, len(step.tokens), step.decoding))
         self._mark_landmarks(steps)
-        self._pager.begin(runs)
+        self._attention.begin(runs)
         with _without_onednn() if len(tokens) == 1 else nullcontext():
-            logits = forward(self._model, [tokens], [positions], wanted, self._cache(runs[0][0]), self._pager.attend)
-        self._pager.end()
+            logits = forward(
+                self._model, [tokens], [positions], wanted, self._cache(runs[0][0]), self._attention.attend
+            )
+        self._attention.end()
         parts = np.split(logits[0].float().cpu().numpy(), np.cumsum(counts[:-1], dtype=int))
         return [
             part if step.every else part[0] if step.logits else None for step, part in zip(steps, parts, strict=True)
@@ -126,7 +128,7 @@ class TransformersEngine(PagedEngine):
             torch.set_num_threads(self._threads)
 
     @torch.inference_mode()
-    def _plug_in(self, kernels: str | None) -> None:
+    def _switch_attention(self, kernels: str | None) -> None:
         """Switch the model to our attention, and check that its logits stay what they were."""
         model: Any = self._model
         tokens = [*self.tokenizer.start, *self.tokenizer.encode(CHECK_TEXT)][:CHECK_TOKENS]
@@ -134,9 +136,9 @@ class TransformersEngine(PagedEngine):
         model.set_attn_implementation(NAME)
         self._layout = layout = probe(model, self.window)
         self.shape, self.movable, self.recurrent = layout.shape, layout.movable, bool(layout.states.size)
-        self._pager = Pager(layout, model.device, kernels, self._threads)
-        self.kernels, self._stateless = self._pager.kernels, KeylessCache(model.config)
-        self.notes = [self._pager.note] if self._pager.note else []
+        self._attention = PagedAttention(layout, model.device, kernels, self._threads)
+        self.kernels, self._stateless = self._attention.kernels, KeylessCache(model.config)
+        self.notes = [self._attention.note] if self._attention.note else []
         context = self.new_context(EXACT)
         read = self._run([Step(context, tokens[:-1], logits=True, every=True)])
         decoded = self._run([Step(context, tokens[-1:], logits=True, decoding=True)])
@@ -144,12 +146,12 @@ class TransformersEngine(PagedEngine):
         if not np.isfinite(expected).all():
             raise ModelError(f"The model's logits are not finite in {model.dtype}. Set dtype to float32.")
         if not (error := np.std(got - expected) / np.std(expected)) <= TOLERANCES[model.dtype.itemsize]:
-            raise unserved(f"its logits there differ from transformers' own by {error:.2f} of their spread")
+            raise unsupported(f"its logits there differ from transformers' own by {error:.2f} of their spread")
 
 
 @contextmanager
 def _without_onednn() -> Iterator[None]:
-    """PyTorch's own product of bfloat16 weights with one row takes half the time of oneDNN's. With two it is slower."""
+    """Turn oneDNN off. For bfloat16 and one row, PyTorch's own matmul takes half the time; for two it is slower."""
     onednn: Any = torch.backends.mkldnn
     if not onednn.enabled:  # the switch is the whole process's, so only whoever turned it off turns it on
         yield

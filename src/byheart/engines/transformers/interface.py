@@ -20,7 +20,7 @@ ARGUMENT = "byheart_attend"
 Attend = Callable[[Tensor, Tensor, Tensor, float, float, int], Tensor]
 
 
-def unserved(reason: str) -> ModelError:
+def unsupported(reason: str) -> ModelError:
     return ModelError(f"This model cannot attend on pages, since {reason}. Use a GGUF of it, on llama.cpp.")
 
 
@@ -35,7 +35,7 @@ class KeylessCache(transformers.DynamicCache):
 
 
 def forward(model: Any, tokens: Any, positions: Any, wanted: Any, cache: KeylessCache, attend: Attend) -> Tensor:
-    """The logits of the `wanted` places among `tokens`, which are [batch][token]."""
+    """Run the model on `tokens`, which are [batch][token], and return the logits at the places `wanted`."""
     tensor = functools.partial(torch.tensor, dtype=torch.long, device=model.device)
     logits: Tensor = model(
         input_ids=tensor(tokens),
@@ -49,7 +49,7 @@ def forward(model: Any, tokens: Any, positions: Any, wanted: Any, cache: Keyless
 
 @functools.cache
 def _cache_argument(method: Callable[..., Any]) -> str:
-    """A model's own code may still have the older name."""
+    """Name the argument that takes the cache. A model's own code may still have the older name."""
     return "past_key_values" if "past_key_values" in inspect.signature(method).parameters else "cache"
 
 
@@ -71,18 +71,18 @@ def _attention(
             "model.set_attn_implementation('sdpa'). Phi-3's generate drops a cache where its LongRoPE changes."
         )
     if more.get("s_aux") is not None or more.get("position_bias") is not None:
-        raise unserved("its attention has learned sinks or biases")
+        raise unsupported("its attention has learned sinks or biases")
     if attention_mask is not None or False in (more.get("is_causal"), getattr(module, "is_causal", True)):
-        raise unserved("its attention is not plainly causal")
+        raise unsupported("its attention is not plainly causal")
     if module.training:
         raise InputError("No gradient flows through pages. Call model.eval(), or train with another attention.")
     return attend(query, key, value, scaling or query.shape[-1] ** -0.5, softcap or 0.0, sliding_window or 0), None
 
 
 def _mask(attention_mask: Tensor | None = None, use_vmap: bool = False, **_: Any) -> None:
-    """The kernel knows what each token may see, so no mask is built."""
+    """Build no mask, since the kernel knows what each token may see, and refuse masks that it cannot follow."""
     if use_vmap:  # which transformers sets when a model lays a pattern of its own over the causal one
-        raise unserved("its attention is not plainly causal")
+        raise unsupported("its attention is not plainly causal")
     if attention_mask is not None and not attention_mask.all():
         raise InputError("Pages cannot hold padding. Give one sequence at a time, unpadded.")
 

@@ -19,8 +19,8 @@ UNSTATED_WINDOW = 2048
 
 
 @contextmanager
-def quietly(failure: str, remedy: str) -> Iterator[None]:
-    """Keeps transformers and PEFT from printing, and turns whatever they raise into one line."""
+def library_errors(failure: str, remedy: str) -> Iterator[None]:
+    """Keep transformers and PEFT from printing, and turn whatever they raise into a ModelError of one line."""
     log: Any = transformers.logging
     level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity(logging.CRITICAL)
@@ -41,7 +41,7 @@ def quietly(failure: str, remedy: str) -> Iterator[None]:
 
 def read_config(folder: Path, settings: Settings) -> Any:
     fields = read_json(folder / "config.json")
-    with quietly(f"Cannot use {folder / 'config.json'}", "Upgrade transformers, or use another model."):
+    with library_errors(f"Cannot use {folder / 'config.json'}", "Upgrade transformers, or use another model."):
         if "MiniCPMForCausalLM" in (fields.get("architectures") or ()):
             return _minicpm(fields)
         if (
@@ -55,8 +55,8 @@ def read_config(folder: Path, settings: Settings) -> Any:
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=settings.remote_code)
 
 
-def settle_window(config: Any, wanted: int | None) -> int:
-    """The window, with LongRoPE's factors fixed to suit it.
+def fix_window(config: Any, wanted: int | None) -> int:
+    """Return the window, and fix LongRoPE's factors in `config` to suit it.
 
     transformers changes them when a text grows past the original window, which would spoil every page before that.
     Dynamic RoPE changes only past the model's whole window.
@@ -72,7 +72,7 @@ def settle_window(config: Any, wanted: int | None) -> int:
 
 
 def rope_tables(text_config: Any) -> list[dict[str, Any]]:
-    """A model has one table of RoPE settings, or one for each type of layer."""
+    """List a model's RoPE settings: one table, or one for each type of layer."""
     tables = getattr(text_config, "rope_parameters", None) or {}
     return [tables] if "rope_type" in tables else [table for table in tables.values() if isinstance(table, dict)]
 
@@ -88,7 +88,7 @@ def choose_device(settings: Settings) -> torch.device:
 
 
 def choose_dtype(config: Any, device: torch.device, name: str | None) -> torch.dtype:
-    """Decoding waits for memory, so 16 bits are best wherever the hardware can also multiply in them."""
+    """Choose the weights' type. Decoding waits for memory, so 16 bits are best where the hardware has them."""
     saved = config.dtype or config.get_text_config(decoder=True).dtype
     if name is not None:
         chosen: torch.dtype = getattr(torch, name)
@@ -105,11 +105,11 @@ def choose_dtype(config: Any, device: torch.device, name: str | None) -> torch.d
 
 
 def load_model(folder: Path, config: Any, settings: Settings) -> Any:
-    """The model with its own attention."""
+    """Load the model on its device, still with transformers' own attention."""
     device = choose_device(settings)
     # Of transformers' own kinds, only the eager one caps scores.
     capped = getattr(config.get_text_config(decoder=True), "attn_logit_softcapping", None)
-    with quietly(f"Cannot load {folder}", "Check the model's files, and that the device has room for it."):
+    with library_errors(f"Cannot load {folder}", "Check the model's files, and that the device has room for it."):
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             config=config,
@@ -130,7 +130,7 @@ def load_model(folder: Path, config: Any, settings: Settings) -> Any:
 
 
 def _minicpm(fields: dict[str, Any]) -> Any:
-    """MiniCPM's own code predates the attention interface. It is Llama with three scales, and so is Granite."""
+    """Express MiniCPM as Granite: both are Llama with three scales, and its own code has no attention interface."""
     width, heads = fields["hidden_size"], fields["num_attention_heads"]
     shared = {key: value for key, value in fields.items() if key not in ("model_type", "architectures", "auto_map")}
     shared.setdefault("tie_word_embeddings", True)

@@ -1,4 +1,4 @@
-"""Takes each layer's tensors to the attention that suits their device."""
+"""Passes each layer's tensors to the attention that suits their device."""
 
 import ctypes
 import functools
@@ -17,7 +17,7 @@ Run = tuple[Context, int, bool]  # a context, its count of new tokens, and wheth
 
 
 class _HostContext(CpuContext):
-    """Unlike its base, it can be the key of a weak dictionary."""
+    """A CpuContext that can be the key of a weak dictionary."""
 
 
 class _HostAttention:
@@ -40,8 +40,8 @@ class _HostAttention:
         return outputs
 
 
-class Pager:
-    """A call of the model lies between `begin` and `end`, and calls `attend` for each attention layer in turn."""
+class PagedAttention:
+    """Attention on pages. A call of the model lies between `begin` and `end`, and calls `attend` for each layer."""
 
     def __init__(self, layout: Layout, device: torch.device, kernels: str | None, threads: int) -> None:
         self._layout, self._device = layout, device
@@ -70,10 +70,10 @@ class Pager:
 
     def begin(self, runs: Sequence[Run]) -> None:
         self._attention.begin(runs, self._layout.group)
-        self.layers_left = len(self._layout.turnings)
+        self.layers_left = len(self._layout.ropes)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, cap: float, window: int) -> Tensor:
-        rope, first = self._layout.turnings[-self.layers_left]
+        rope, first = self._layout.ropes[-self.layers_left]
         self.layers_left -= 1
         fitted = self._fit(queries, first), self._fit(keys, first), self._fit(values, 0)
         outputs: Tensor = self._attention.attend(*fitted, scale, rope, cap, window)
@@ -83,7 +83,7 @@ class Pager:
         self._attention.end()
 
     def _fit(self, heads: Tensor, first: int) -> Tensor:
-        """[token][head][channel], with the channels that turn at the front, and zeros up to the pages' head size."""
+        """Lay heads out as [token][head][channel], with RoPE's channels first, and zeros up to the pages' head size."""
         heads = heads[0].transpose(0, 1)
         if first:
             heads = heads.roll(-first, -1)
@@ -94,7 +94,7 @@ class Pager:
 
 @functools.cache
 def _openmp() -> tuple[int, int, int]:
-    """Looked up through PyTorch's own library, since the process may have loaded several runtimes."""
+    """Find OpenMP's entry points through PyTorch's own library, since the process may have several runtimes."""
     try:
         library = ctypes.CDLL(torch._C.__file__)
         entries = library.GOMP_parallel, library.omp_get_thread_num, library.omp_get_num_threads

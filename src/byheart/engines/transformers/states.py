@@ -15,11 +15,11 @@ class _Place(NamedTuple):
     number: int
 
 
-class States:
-    """A state is its tensors one after another, in their own types. Their shapes are the model's, so are not stored."""
+class StateCodec:
+    """Saves and loads a state as its tensors' bytes, in order. Their shapes are the model's, so are not stored."""
 
     def __init__(self, used: Any) -> None:
-        """`used` is a cache that the model has run with."""
+        """Take the shapes from `used`, a cache that the model has run with."""
         self._blanks = {place: torch.zeros_like(tensor[:1], device="meta") for place, tensor in _tensors(used)}
         self._devices = {place: tensor.device for place, tensor in _tensors(used)}
         self.size = sum(blank.nbytes for blank in self._blanks.values())

@@ -1,4 +1,4 @@
-"""A text read exactly, with runs of tokens that look back at it."""
+"""The calibration sample: a text prefilled on exact pages, and probes that attend to it."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ QUESTIONS = ("What is said about {}?", "Who or what is behind {}?", "Quote the s
 
 @dataclass(frozen=True)
 class Probe:
-    """Tokens that follow the text's first `depth` blocks, as the exact pages make the model see them."""
+    """Tokens that follow the text's first `depth` blocks, with what the model computes for them on exact pages."""
 
     depth: int
     tokens: list[int]
@@ -27,10 +27,11 @@ class Probe:
     log_probabilities: NDArray[np.float32]  # [token][vocabulary]
     queries: NDArray[np.float32]  # [layer][token][query head][channel], scaled
     own: KVBlock  # the tokens' own keys and values
+    variants: list[tuple[float, int]]  # each layer's soft cap and window
 
 
 class Sample:
-    """At each of several depths, the text goes on, and the model answers questions about what came before."""
+    """A text's blocks and probes. At several depths, one probe continues the text and two ask about it."""
 
     def __init__(
         self, engine: PagedEngine, prompter: Prompter, text: list[int], progress: Callable[[int, int], None]
@@ -38,7 +39,6 @@ class Sample:
         self.engine, self._prompter = engine, prompter
         self.blocks: list[KVBlock] = []
         self.probes: list[Probe] = []
-        self.variants: list[tuple[float, int]] = []  # each layer's soft cap and window
         self._random = random.Random(0)
         read = [*prompter.prefix, *text][: len(text)]
         pages = [read[start : start + PAGE_TOKENS] for start in range(0, len(read) - PAGE_TOKENS + 1, PAGE_TOKENS)]
@@ -49,15 +49,15 @@ class Sample:
             self.blocks.append(context.sealed(depth - 1))
             if depth in depths:
                 state = engine.save_state(context) if engine.recurrent else None
-                asked = [self._exchange(depth, state, self._random.choice(pages[:depth])) for _ in range(2)]
+                asked = [self._question_and_answer(depth, state, self._random.choice(pages[:depth])) for _ in range(2)]
                 self.probes += [self._probe(depth, run, state) for run in (pages[depth], *asked)]
             progress(depth, len(pages) - 1)
 
-    def sealed(self, pages: PageFormat, numbers: Sequence[NDArray[np.float16]] | None = None) -> list[KVBlock]:
-        """The text's blocks in another format."""
+    def sealed(self, pages: PageFormat) -> list[KVBlock]:
+        """Encode the text's blocks in another format."""
         context = CpuContext(self.engine.shape, pages.policy(), self.engine.kernels)
-        for both in numbers or (block.decode().astype(np.float16) for block in self.blocks):
-            context.write(*both.swapaxes(2, 3))
+        for block in self.blocks:
+            context.write(*block.decode().astype(np.float16).swapaxes(2, 3))
         return [context.sealed(slot) for slot in range(context.slots)]
 
     def divergence(self, blocks: Sequence[KVBlock], probes: Sequence[Probe]) -> float:
@@ -84,23 +84,23 @@ class Sample:
         logits -= np.log(np.exp(logits).sum(1, keepdims=True))
         return logits
 
-    def _exchange(self, depth: int, state: NDArray[np.uint8] | None, page: list[int]) -> list[int]:
-        """A question about some words of a page, and the start of the model's answer."""
+    def _question_and_answer(self, depth: int, state: NDArray[np.uint8] | None, page: list[int]) -> list[int]:
+        """Make the tokens of a question about some words of a page, and of the start of the model's answer."""
         tokenizer = self.engine.tokenizer
         words = b"".join(map(tokenizer.piece, page)).decode(errors="ignore").split()
         start = self._random.randrange(max(1, len(words) - ASKED_WORDS))
         question = CUE + self._random.choice(QUESTIONS).format(f'"{" ".join(words[start : start + ASKED_WORDS])}"')
-        prompt = self._prompter.build(
-            Request([{"role": "system", "content": "."}, {"role": "user", "content": question}])
-        )
+        messages = [{"role": "system", "content": "."}, {"role": "user", "content": question}]
+        prompt = self._prompter.build(Request(messages))
         # What follows the system text is what follows a pack.
         first = next((at for at, token in enumerate(prompt.tokens) if token in tokenizer.endings), 0)
         tokens = prompt.tokens[first:][-MOST_LOGITS * 2 // 3 :]
         context, new = self._context(self.blocks[:depth], state), list(tokens)
-        while (
-            len(tokens) < MOST_LOGITS and (token := int(self._run(context, new)[-1].argmax())) not in tokenizer.endings
-        ):
-            tokens += (new := [token])
+        while len(tokens) < MOST_LOGITS:
+            new = [int(self._run(context, new)[-1].argmax())]
+            if new[0] in tokenizer.endings:
+                break
+            tokens += new
         return tokens
 
     def _probe(self, depth: int, tokens: list[int], state: NDArray[np.uint8] | None) -> Probe:
@@ -109,6 +109,5 @@ class Sample:
         context.listening = True
         expected = self._run(context, tokens)
         layers, _, dim = self.engine.shape
-        self.variants = context.variants
         queries = context.queries().reshape(layers, len(tokens), -1, dim)
-        return Probe(depth, tokens, state, expected, queries, context.span(depth)[0])
+        return Probe(depth, tokens, state, expected, queries, context.span(depth)[0], context.variants)

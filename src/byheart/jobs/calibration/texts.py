@@ -1,7 +1,7 @@
-"""Calibration text for a user who has none at hand: the model writes it."""
+"""Has the model write calibration text, for a user who gives none."""
 
 from collections.abc import Callable
-from itertools import count, product
+from itertools import count, islice, product
 
 from byheart.errors import ModelError
 from byheart.protocol import Answer, Request, Sampling
@@ -21,17 +21,12 @@ def write_text(runner: Runner, tokens: int, progress: Callable[[str, int, int], 
     written, seeds = 0, count()
     subjects = list(product(FORMS, TOPICS))
     while written < tokens:
-        requests = []
-        for _, seed in zip(range(min(runner.engine.sequences, tokens // PIECE_TOKENS + 1)), seeds, strict=False):
+        jobs = []
+        for seed in islice(seeds, min(runner.engine.sequences, tokens // PIECE_TOKENS + 1)):
             form, topic = subjects[seed * (len(TOPICS) + 1) % len(subjects)]
-            question = f"Write {form} about {topic}."
+            messages = [{"role": "user", "content": f"Write {form} about {topic}."}]
             sampling = Sampling(temperature=0.9, min_p=0.02, seed=seed)
-            requests.append(
-                Request(
-                    [{"role": "user", "content": question}], max_tokens=PIECE_TOKENS, sampling=sampling, store=False
-                )
-            )
-        jobs = [runner.submit(request) for request in requests]
+            jobs.append(runner.submit(Request(messages, max_tokens=PIECE_TOKENS, sampling=sampling, store=False)))
         new = [event.text for job in jobs for event in job if isinstance(event, Answer)]
         if not (more := len(runner.engine.tokenizer.encode("".join(new)))):
             raise ModelError("The model wrote no calibration text. Give it some with -f.")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from byheart.jobs.calibration.errors import Floats
+from byheart.jobs.calibration.costs import Floats
 from byheart.jobs.calibration.sample import Sample
 from byheart.pages import PAGE_TOKENS
-from byheart.pages.selector import FARTHEST, FEATURES, WIDTHS, Selector
+from byheart.pages.selector import FARTHEST, WIDTHS, Selector
 
 BITS = np.array(WIDTHS, np.float32)
 STEPS = 200
@@ -14,8 +14,8 @@ SPARE_SHARE = 0.05
 SHARPNESS = 4.0
 
 
-class Pages:
-    """The calibration text's pages, each with its features and its cost at every width."""
+class SelectorTrainer:
+    """Fits selectors to the calibration text's pages, given their features and their cost at every width."""
 
     def __init__(self, sample: Sample, costs: Floats) -> None:
         spreads = np.stack([block.spreads(PAGE_TOKENS) for block in sample.blocks[1:]])  # [block][layer][head][side][2]
@@ -30,10 +30,11 @@ class Pages:
         self.features: Floats = np.stack(columns, -1).astype(np.float32)
 
     def selector(self, mean_width: float) -> Selector:
-        """The softmax that makes the expected cost least, with a price on each bit that holds the mean width."""
+        """Fit the softmax that minimises the expected cost, with a price on each bit that holds the mean width."""
         features, costs = (x.reshape(-1, 2, x.shape[-1]).swapaxes(0, 1) for x in (self.features, self.costs))
         # It starts from theory: a bit more for each doubling of the error. Features are centred while it learns.
-        means = features.mean(1, keepdims=True) * (np.arange(len(FEATURES)) > 0)
+        means = features.mean(1, keepdims=True)
+        means[..., 0] = 0  # the constant feature
         features = (features - means).astype(np.float32)
         ideal = np.array([[mean_width + means[side, 0, [1, 3]].sum(), 1, 0, 1, 0] for side in (0, 1)])
         ideal[:, 0] -= ideal[:, 0].mean() - mean_width
@@ -51,29 +52,26 @@ class Pages:
             # At this price, a bit more on every page would gain what it costs.
             price = -(by_cost[..., 0] @ ranks).sum() / max((by_bits[..., 0] @ ranks).sum(), 1e-30)
             gradient = by_cost + price * by_bits
-            momentum, scale = (
-                0.9 * momentum + 0.1 * gradient,
-                np.maximum(scale, abs(gradient).max((1, 2), keepdims=True)),
-            )
+            momentum = 0.9 * momentum + 0.1 * gradient
+            scale = np.maximum(scale, abs(gradient).max((1, 2), keepdims=True))
             weights -= 0.3 * (1 - step / STEPS) * momentum / (scale + 1e-30)
             weights[..., 0] += SHARPNESS * ranks * (mean_width - float((chances @ BITS).mean())) / 2
         weights[..., 0] -= (weights * means).sum(2)
-        return self._held_to(weights - weights.mean(1, keepdims=True), mean_width)
+        return self._limit_width(weights - weights.mean(1, keepdims=True), mean_width)
 
     def layer_table(self, mean_width: float) -> Selector:
-        """The plain rival: one pair of widths for each layer, the best that the same costs allow."""
+        """Fit the baseline: the best single pair of widths for each layer, by the same costs."""
         costs = self.costs.mean((0, 2))  # [layer][side][width]
         choices = ((costs + price * BITS).argmin(2) for price in np.geomspace(1e-6, 1e3, 2000))
         chosen = next((choice for choice in choices if BITS[choice].mean() <= mean_width), np.zeros(costs.shape[:2]))
         return Selector.table(np.broadcast_to(np.take(WIDTHS, chosen.astype(int))[:, None], self.heads.shape))
 
-    def _held_to(self, weights: np.ndarray, mean_width: float) -> Selector:
-        """Tilts the softmax until its likeliest widths have at most that mean."""
+    def _limit_width(self, weights: np.ndarray, mean_width: float) -> Selector:
+        """Bias the softmax until its likeliest widths have at most `mean_width` on average."""
         scores, low, high = np.einsum("...sf,swf->...sw", self.features, weights), -50.0, 50.0
         for _ in range(24):
             middle = (low + high) / 2
-            low, high = (
-                (middle, high) if BITS[(scores + middle * BITS).argmax(-1)].mean() <= mean_width else (low, middle)
-            )
+            fits = BITS[(scores + middle * BITS).argmax(-1)].mean() <= mean_width
+            low, high = (middle, high) if fits else (low, middle)
         weights[..., 0] += low * BITS
         return Selector(self.heads, weights.round(3).astype(np.float32), mean_width)

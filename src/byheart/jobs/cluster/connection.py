@@ -25,7 +25,7 @@ _ENVIRONMENT = {
 def connected(address: str) -> Iterator[None]:
     if not find_spec("ray"):
         raise InputError("--ray needs Ray. Run: pip install 'byheart[ray]'")
-    _reach(address)
+    _check_reachable(address)
     # Ray would wait a minute for a node to appear here.
     if not any(process.info["name"] in ("raylet", "raylet.exe") for process in psutil.process_iter(["name"])):
         raise InputError(f"This machine is not in the Ray cluster. Run: ray start --address={address} --num-cpus=0")
@@ -33,7 +33,7 @@ def connected(address: str) -> Iterator[None]:
     import ray
 
     try:
-        with _unheard():
+        with _stderr_silenced():
             ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.CRITICAL)
     except Exception as error:  # Ray has no one type for a refused token, another version or another service
         cause = " ".join(str(error.__cause__ or error).split()).partition(". ")[0].rstrip(".")
@@ -45,8 +45,8 @@ def connected(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _unheard() -> Iterator[None]:
-    """Until Ray has joined, its C++ logs straight to standard error, whatever level is asked for."""
+def _stderr_silenced() -> Iterator[None]:
+    """Discard standard error, to which Ray's C++ logs until it has joined, whatever level is asked for."""
     kept = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:
@@ -57,7 +57,7 @@ def _unheard() -> Iterator[None]:
         os.close(kept)
 
 
-def _reach(address: str) -> None:
+def _check_reachable(address: str) -> None:
     match = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address, re.ASCII)
     if not match or int(match[2]) > 65535:
         raise InputError(f"{address!r} is not a Ray address. Give the HOST:PORT that `ray start --head` printed.")

@@ -1,4 +1,4 @@
-"""Storing what the workers read.
+"""The driver: it stores the KV blocks that the workers compute.
 
 The driver goes through a local warm, with the same cache, and answers each step of it with a worker's blocks
 instead of the engine. So blocks, segments, tags and counts are the local ones by construction.
@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from byheart.chat.prompt import Part
 from byheart.engines.base import Adapter, PagedEngine, Step
 from byheart.errors import ModelError
-from byheart.jobs.cluster.messages import Terms, decode_blocks, encode_tokens
+from byheart.jobs.cluster.messages import WorkerConfig, decode_blocks, encode_tokens
 from byheart.kvcache.paged import PagedKVCache
 from byheart.kvcache.session import CacheSession
 from byheart.pages import KVBlock
@@ -23,10 +23,15 @@ from byheart.work import Emit, Job, Work
 Read = Callable[[Sequence[bytes]], Iterable[tuple[int, str, bytes]]]
 
 
-def spread(
-    runner: Runner, adapter: Adapter | None, terms: Terms, read: Read, parts: Sequence[Part], began: float | None = None
+def prefill_remotely(
+    runner: Runner,
+    adapter: Adapter | None,
+    config: WorkerConfig,
+    read: Read,
+    parts: Sequence[Part],
+    began: float | None = None,
 ) -> Iterator[Progress]:
-    """Have the passages of one pack that the store lacks read elsewhere, and store each as it comes back."""
+    """Send the workers those passages of one pack that the store lacks, and store each as it comes back."""
     engine, size, total = runner.engine, runner.pages.size, sum(len(part.tokens) for part in parts)
     assert isinstance(engine, PagedEngine) and parts[0].chunk
     session = CacheSession(runner.store, runner.name, writes=True, strict=True, adapter=adapter, began=began)
@@ -36,7 +41,7 @@ def spread(
     def keep(part: Part, blocks: Sequence[KVBlock]) -> Progress:
         def work(_: Emit) -> Work[None]:
             with engine.holding(adapter) if adapter else nullcontext():
-                yield from _supplied(cache.prefill_chunk(terms.prefix, part), blocks, len(terms.prefix), size)
+                yield from _with_blocks(cache.prefill_chunk(config.prefix, part), blocks, len(config.prefix), size)
             session.flush()
 
         runner.scheduler.submit(job := Job(work))
@@ -51,7 +56,7 @@ def spread(
             yield keep(part, [])
     for place, worker, reply in read([encode_tokens(part.tokens) for part in missing]):
         try:
-            blocks = decode_blocks(terms, missing[place].tokens, engine.shape, reply)
+            blocks = decode_blocks(config, missing[place].tokens, engine.shape, reply)
         except DamagedError as error:
             raise ModelError(
                 f"The worker {worker} sent pages that cannot be used: {error}. "
@@ -60,8 +65,8 @@ def spread(
         yield keep(missing[place], blocks)
 
 
-def _supplied(work: Work[None], blocks: Sequence[KVBlock], prefix: int, size: int) -> Work[None]:
-    """`work`, with the steps after the prefix's tokens answered from `blocks`, if there are any."""
+def _with_blocks(work: Work[None], blocks: Sequence[KVBlock], prefix: int, size: int) -> Work[None]:
+    """Run `work`, answering its steps after the prefix from `blocks`, if there are any, instead of the engine."""
     with suppress(StopIteration):
         need = next(work)
         while True:

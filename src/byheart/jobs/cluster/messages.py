@@ -28,7 +28,7 @@ def release() -> dict[str, str]:
 
 
 def facts(engine: Engine, pages: PageFormat, adapter: Adapter | None, home: Path) -> dict[str, str]:
-    """All that determines a passage's pages, besides the tokens."""
+    """Name all that determines a passage's pages, besides the tokens."""
     # By content: a memory's own digest covers its history too, which an imported copy does not share.
     tuning = f"{models.digest(adapter.path, home)} at {adapter.scale!r}" if adapter else "none"
     return release() | {"model": engine.identity, "adapter or memory": tuning, "page format": pages.identity}
@@ -44,8 +44,8 @@ def require_same(ours: dict[str, str], wanted: dict[str, str]) -> None:
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What a worker is told once. Models, adapters and memories go by name, and the selector by value."""
+class WorkerConfig:
+    """What a worker is sent once. Models, adapters and memories go by name, and the selector by value."""
 
     facts: dict[str, str]
     settings: dict[str, Any]
@@ -90,31 +90,31 @@ def decode_tokens(data: bytes) -> list[int]:
     return list(map(int, np.frombuffer(data, "<i4")))
 
 
-def encode_blocks(terms: Terms, tokens: Sequence[int], blocks: Sequence[KVBlock]) -> bytes:
-    return b"".join(segments.encode(Segment(_hashes(terms, tokens), [block.bytes() for block in blocks])))
+def encode_blocks(config: WorkerConfig, tokens: Sequence[int], blocks: Sequence[KVBlock]) -> bytes:
+    return b"".join(segments.encode(Segment(_hashes(config, tokens), [block.bytes() for block in blocks])))
 
 
-def decode_blocks(terms: Terms, tokens: Sequence[int], shape: Shape, data: bytes) -> list[KVBlock]:
-    """Raises DamagedError unless these are sound blocks, made for these tokens on these terms."""
+def decode_blocks(config: WorkerConfig, tokens: Sequence[int], shape: Shape, data: bytes) -> list[KVBlock]:
+    """Decode a worker's reply. Raises DamagedError unless it has sound blocks for these tokens and this config."""
     segment = segments.decode(np.frombuffer(data, np.uint8))
-    if segment.hashes != _hashes(terms, tokens) or len(segment.blobs) != len(segment.hashes):
+    if segment.hashes != _hashes(config, tokens) or len(segment.blobs) != len(segment.hashes):
         raise DamagedError("they are of another text or model")
     try:
         blocks = [KVBlock(shape, blob) for blob in segment.blobs]
     except ValueError as error:
         raise DamagedError(str(error)) from None
-    if {block.page_tokens for block in blocks} != {_page_size(terms)}:
+    if {block.page_tokens for block in blocks} != {_page_size(config)}:
         raise DamagedError("they are of another size")
     if not all(np.isfinite(block.decode()).all() for block in blocks):
         raise DamagedError("they hold numbers that are not finite")
     return blocks
 
 
-def _hashes(terms: Terms, tokens: Sequence[int]) -> list[BlockHash]:
-    """Without their tokens, since Ray may spill a reply to the worker's disk."""
-    key = extend_key(json.dumps(terms.facts).encode(), encode_tokens(terms.prefix))
-    return [BlockHash(block_hash.key, []) for block_hash in hash_blocks(key, tokens, _page_size(terms))]
+def _hashes(config: WorkerConfig, tokens: Sequence[int]) -> list[BlockHash]:
+    """Hash a passage's blocks, leaving out their tokens, since Ray may spill a reply to the worker's disk."""
+    key = extend_key(json.dumps(config.facts).encode(), encode_tokens(config.prefix))
+    return [BlockHash(block_hash.key, []) for block_hash in hash_blocks(key, tokens, _page_size(config))]
 
 
-def _page_size(terms: Terms) -> int:
-    return PageFormat.parse(terms.settings["pages"]).size
+def _page_size(config: WorkerConfig) -> int:
+    return PageFormat.parse(config.settings["pages"]).size

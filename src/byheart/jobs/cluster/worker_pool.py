@@ -10,9 +10,9 @@ from typing import Any
 from byheart.errors import ModelError
 from byheart.jobs.cluster.worker import Worker
 
-AHEAD = 2  # passages that a worker has at once, so that it never waits for the driver
-MOST_LOSSES = 3  # in a row, before a slot is left empty
-LOOK_SECONDS = 2  # between looks for new nodes and empty slots
+IN_FLIGHT = 2  # passages that a worker has at once, so that it never waits for the driver
+MAX_LOSSES = 3  # in a row, before a slot is left empty
+POLL_SECONDS = 2  # between checks for new nodes and empty slots
 PATIENCE_SECONDS = 30  # before saying that no worker has started
 
 
@@ -26,7 +26,7 @@ class WorkerSlot:
 
 
 def worker_slots(nodes: Sequence[dict[str, Any]], threads: int) -> Iterator[WorkerSlot]:
-    """Each live node's CPUs, dealt evenly among as few workers as have at most `threads` each."""
+    """Divide each live node's CPUs evenly among as few workers as have at most `threads` each."""
     for node in nodes:
         cpus = int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0
         count = math.ceil(cpus / threads)
@@ -36,10 +36,10 @@ def worker_slots(nodes: Sequence[dict[str, Any]], threads: int) -> Iterator[Work
 
 
 class WorkerPool:
-    """No worker is started until there is something to read. Ray must be connected."""
+    """Runs passages on a connected Ray cluster. No worker is started until there is something to read."""
 
-    def __init__(self, terms: bytes, threads: int, tell: Callable[[str], None]) -> None:
-        self._terms, self._threads, self._tell = terms, threads, tell
+    def __init__(self, config: bytes, threads: int, tell: Callable[[str], None]) -> None:
+        self._config, self._threads, self._tell = config, threads, tell
         self._actors: dict[WorkerSlot, Any] = {}
         self._ready: set[WorkerSlot] = set()
         self._calls: dict[Any, tuple[WorkerSlot, int | None]] = {}  # with its passage, or None while a worker starts
@@ -51,20 +51,20 @@ class WorkerPool:
             self._stop_worker(slot)
 
     def read(self, passages: Sequence[bytes]) -> Iterator[tuple[int, str, bytes]]:
-        """Each passage's place, the name of the worker that read it and the reply, as they come."""
+        """Yield each passage's index, the name of the worker that read it and the reply, as they arrive."""
         import ray
 
         waiting, left = deque(range(len(passages))), len(passages)
-        look, complain = 0.0, time.monotonic() + PATIENCE_SECONDS
+        next_poll, warn_at = 0.0, time.monotonic() + PATIENCE_SECONDS
         while left:
-            if (now := time.monotonic()) >= look or not self._actors:
+            if (now := time.monotonic()) >= next_poll or not self._actors:
                 self._start_workers()
-                look = now + LOOK_SECONDS
-            if now >= complain and not self._ready:
+                next_poll = now + POLL_SECONDS
+            if now >= warn_at and not self._ready:
                 self._tell("No worker has started yet. They are fetching the model, or waiting for CPUs in use.")
-                complain = math.inf
-            self._deal(passages, waiting)
-            for call in ray.wait(list(self._calls), timeout=LOOK_SECONDS)[0]:
+                warn_at = math.inf
+            self._dispatch(passages, waiting)
+            for call in ray.wait(list(self._calls), timeout=POLL_SECONDS)[0]:
                 slot, place = self._calls[call]
                 if (reply := self._collect(call, slot)) is None:
                     waiting.extendleft(self._stop_worker(slot))
@@ -79,19 +79,19 @@ class WorkerPool:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         for slot in worker_slots(ray.nodes(), self._threads):  # type: ignore[no-untyped-call]
-            if slot not in self._actors and self._losses[slot] < MOST_LOSSES:
+            if slot not in self._actors and self._losses[slot] < MAX_LOSSES:
                 where = NodeAffinitySchedulingStrategy(slot.node, soft=False)
                 actor: Any = ray.remote(Worker).options(num_cpus=slot.threads, scheduling_strategy=where).remote()
                 self._actors[slot] = actor
-                self._calls[actor.start.remote(self._terms, slot.threads)] = slot, None
+                self._calls[actor.start.remote(self._config, slot.threads)] = slot, None
         if not self._actors:
             cause = f"No worker is left. {self._last_loss}" if self._last_loss else "The cluster has no CPUs."
             raise ModelError(f"{cause} Add a node with `ray start --address`, and run this again to go on.")
 
-    def _deal(self, passages: Sequence[bytes], waiting: deque[int]) -> None:
+    def _dispatch(self, passages: Sequence[bytes], waiting: deque[int]) -> None:
         load = Counter(slot for slot, _ in self._calls.values())
         # Near the end a passage should not queue behind another while some worker may fall idle.
-        for most in range(1, (AHEAD if len(waiting) > len(self._actors) else 1) + 1):
+        for most in range(1, (IN_FLIGHT if len(waiting) > len(self._actors) else 1) + 1):
             for slot in self._ready:
                 if waiting and load[slot] < most:
                     place = waiting.popleft()
@@ -99,7 +99,7 @@ class WorkerPool:
                     load[slot] += 1
 
     def _collect(self, call: Any, slot: WorkerSlot) -> bytes | None:
-        """None if the worker is lost."""
+        """Return a call's reply, or None if its worker is lost."""
         import ray
         from ray.exceptions import RayError
 
@@ -119,7 +119,7 @@ class WorkerPool:
         return reply
 
     def _stop_worker(self, slot: WorkerSlot) -> list[int]:
-        """Returns the passages that it had."""
+        """Kill a worker, and return the indices of the passages that it had."""
         import ray
 
         ray.kill(self._actors.pop(slot))

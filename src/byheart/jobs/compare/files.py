@@ -12,7 +12,7 @@ from byheart.jobs.compare.results import Run
 
 
 def destinations(out: Path | None, suite: str, inputs: Sequence[Path]) -> list[Path]:
-    """The JSON file and the report. They are checked now, since a run may take hours."""
+    """Choose the paths of the JSON file and the report, and check them now, since a run may take hours."""
     stem = out or Path()
     if stem.is_dir():
         stem /= f"compare-{suite}-{time.strftime('%Y%m%d-%H%M%S')}"

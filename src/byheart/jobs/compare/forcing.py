@@ -21,8 +21,8 @@ SCORED_TOKENS = 256
 BLOCK = 16  # neighbouring tokens err alike, so this many count as one sample
 
 
-class Reading:
-    """Tokens read once under a setting. Each part is closed, as a pack is."""
+class Prefill:
+    """The KV blocks of some tokens, computed once in one page format. Each part ends its last page, as a pack does."""
 
     def __init__(
         self, engine: PagedEngine, pages: PageFormat, parts: Sequence[Tokens], progress: Progress | None = None
@@ -30,7 +30,7 @@ class Reading:
         self._engine, self.pages = engine, pages
         context, counts = engine.new_context(pages), []
         for part in parts:
-            _read(engine, context, part, max(engine.batch // pages.size, 1) * pages.size, progress)
+            _feed(engine, context, part, max(engine.batch // pages.size, 1) * pages.size, progress)
             context.close()
             counts += [min(pages.size, len(part) - start) for start in range(0, len(part), pages.size)]
         if not context.finite:
@@ -48,15 +48,15 @@ class Reading:
         return 8 * total / (2 * layers * heads * dim * sum(count for _, count in self._blocks))
 
     def logits(self, turns: Iterable[Turn], pages: PageFormat | None = None) -> Logits:
-        """[answer token][vocabulary], each turn following the reading alone. `pages` may differ in how it decodes."""
+        """Force each turn after the prefill, giving [answer token][vocabulary]. `pages` may decode differently."""
         return np.concatenate([_force(self._engine, self._resume(pages or self.pages), turn) for turn in turns])
 
     def first_logits(self, questions: Iterable[Tokens]) -> Logits:
-        """[question][vocabulary], at the first token of each one's answer. The question is read, as a request's is."""
+        """Prefill each question as a request would, giving [question][vocabulary] at its answer's first token."""
         logits = []
         for question in questions:
             context, last_page = self._resume(self.pages), (len(question) - 1) % self.pages.size + 1
-            _read(self._engine, context, question[:-last_page], self._engine.batch)
+            _feed(self._engine, context, question[:-last_page], self._engine.batch)
             logits += self._engine.run([Step(context, question[-last_page:], True)])
         return np.array(logits)
 
@@ -71,7 +71,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Divergence:
-    """Of some logits from a reference's, token by token."""
+    """How far some logits are from a reference's, token by token."""
 
     kl: NDArray[np.float64]
     same: NDArray[np.bool_]  # whether the likeliest tokens agree
@@ -100,7 +100,6 @@ class Divergence:
 
 @dataclass(frozen=True)
 class FormatFidelity:
-    pages: PageFormat
     divergence: Divergence
     bits: float  # all that is stored, with the scales and the exact first pages
     bits_with_recent: float
@@ -113,28 +112,26 @@ def fidelity(
     scored: int = SCORED_TOKENS,
     progress: Progress | None = None,
 ) -> Iterator[FormatFidelity]:
-    """Each format against exact pages, on the last `scored` tokens. All but one of those before are the context.
+    """Measure each format against exact pages, on the last `scored` tokens.
 
-    Formats are taken one at a time, and one that stores what the last one did shares its reading.
+    Formats are taken one at a time, and one that stores what the last one did shares its prefill.
     """
     context, turn = split(tokens, scored)
-    reading = Reading(engine, EXACT, [context], progress)
-    reference = reading.logits([turn])
+    prefill = Prefill(engine, EXACT, [context], progress)
+    reference = prefill.logits([turn])
     for pages in formats:
-        if pages.identity != reading.pages.identity:
-            del reading  # before the next takes its own memory
-            reading = Reading(engine, pages, [context], progress)
-        logits = reference if pages == EXACT else reading.logits([turn], pages)
-        yield FormatFidelity(
-            pages, Divergence.of(reference, logits, turn[1]), reading.bits(), reading.bits(pages.recent)
-        )
+        if pages.identity != prefill.pages.identity:
+            del prefill  # before the next takes its own memory
+            prefill = Prefill(engine, pages, [context], progress)
+        logits = reference if pages == EXACT else prefill.logits([turn], pages)
+        yield FormatFidelity(Divergence.of(reference, logits, turn[1]), prefill.bits(), prefill.bits(pages.recent))
 
 
 def own_cache(engine: SnapshotEngine, tokens: Tokens, scored: int, progress: Progress | None = None) -> Divergence:
-    """An engine without pages is its own reference, so only the loss says anything."""
+    """Score an engine that has no pages. It is its own reference, so only the loss says anything."""
     context, turn = split(tokens, scored)
     engine.trim(0)
-    _read(engine, None, context, engine.batch, progress)
+    _feed(engine, None, context, engine.batch, progress)
     logits = _force(engine, None, turn)
     return Divergence.of(logits, logits, turn[1])
 
@@ -143,7 +140,7 @@ def split(tokens: Tokens, scored: int) -> tuple[Tokens, Turn]:
     return tokens[: -scored - 1], (tokens[-scored - 1 : -scored], tokens[-scored:])
 
 
-def _read(engine: Engine, context: Context | None, tokens: Tokens, step: int, progress: Progress | None = None) -> None:
+def _feed(engine: Engine, context: Context | None, tokens: Tokens, step: int, progress: Progress | None = None) -> None:
     for start in range(0, len(tokens), step):
         engine.run([Step(context, tokens[start : start + step], False)])
         if progress:
@@ -152,7 +149,7 @@ def _read(engine: Engine, context: Context | None, tokens: Tokens, step: int, pr
 
 def _force(engine: Engine, context: Context | None, turn: Turn) -> Logits:
     question, answer = turn
-    _read(engine, context, question[:-1], engine.batch)
+    _feed(engine, context, question[:-1], engine.batch)
     fed, logits = [question[-1], *answer[:-1]], []
     for start in range(0, len(fed), MOST_LOGITS):
         (rows,) = engine.run([Step(context, fed[start : start + MOST_LOGITS], True, decoding=True, every=True)])

@@ -27,7 +27,7 @@ class Interval:
 
 
 def mean(values: ArrayLike, *, block: int = 1, least: float = -math.inf, most: float = math.inf) -> Interval:
-    """Student's interval. Where neighbours are alike, as tokens are, each `block` of them counts as one sample."""
+    """Estimate a mean with Student's interval. Each `block` of correlated neighbours counts as one sample."""
     samples = np.asarray(values, float)
     value, blocks = float(samples.mean()), len(samples) // block
     if blocks < (2 if block == 1 else _FEWEST_BLOCKS):
@@ -38,7 +38,7 @@ def mean(values: ArrayLike, *, block: int = 1, least: float = -math.inf, most: f
 
 
 def positive_mean(values: ArrayLike, *, block: int = 1) -> Interval:
-    """For skewed values above zero: the same margin, taken as a factor."""
+    """Estimate the mean of skewed values above zero, with the margin of `mean` taken as a factor."""
     plain = mean(values, block=block)
     if plain.high is None or plain.value <= 0:
         return plain
@@ -47,12 +47,12 @@ def positive_mean(values: ArrayLike, *, block: int = 1) -> Interval:
 
 
 def ratio(ours: ArrayLike, theirs: ArrayLike) -> Interval:
-    """The geometric mean, pair by pair."""
+    """Estimate the geometric mean of the ratios of pairs."""
     return mean(np.log(np.divide(ours, theirs))).exp()
 
 
 def share(outcomes: ArrayLike) -> Interval:
-    """Wilson's interval, which has a width even when all outcomes are alike."""
+    """Estimate a proportion with Wilson's interval, which has a width even when all outcomes are alike."""
     samples = np.asarray(outcomes, bool)
     n, value = len(samples), float(samples.mean())
     centre = (n * value + Z**2 / 2) / (n + Z**2)
@@ -61,7 +61,7 @@ def share(outcomes: ArrayLike) -> Interval:
 
 
 def share_difference(ours: Sequence[bool], theirs: Sequence[bool]) -> Interval:
-    """On the same questions. Agresti and Min add half a pair of each kind, so that no difference is not certainty."""
+    """Estimate the difference of two paired proportions, with Agresti and Min's interval, which is never empty."""
     differences = [a - b for a, b in zip(ours, theirs, strict=True)]
     n, won, lost = len(differences), differences.count(1), differences.count(-1)
     centre = (won - lost) / (n + 2)

@@ -39,7 +39,7 @@ def html(run: Run) -> str:
 
 
 def name(row: Row, rows: Sequence[Row], without: Sequence[str] = ()) -> str:
-    """What tells a row from the others."""
+    """Label a row by the fields that tell it from the others."""
     fields = [field for field in ("model", "pages", "context", "task") if field not in without]
     values = [getattr(row, field) for field in fields if len({getattr(other, field) for other in rows}) > 1]
     return ", ".join(f"{value:,} tokens" if isinstance(value, int) else value for value in values if value) or row.model
@@ -66,11 +66,11 @@ def _plots(run: Run) -> Iterator[str]:
 
 
 def _series(rows: Sequence[Row], measure: str, x: Callable[[Row], float | None], along: str) -> list[Series]:
-    """One for each set of rows that differ only in the field `along`."""
+    """Make a series of each set of rows that differ only in the field `along`."""
     points: dict[str, list[Point]] = {}
     for row in rows:
         if measure in row.measures:
-            point = Point(x(row) or 0, _scaled(row, measure), row.pages * (along == "pages"))
+            point = Point(x(row) or 0, _scaled(row, measure), row.pages if along == "pages" else "")
             points.setdefault(name(row, rows, [along]), []).append(point)
     return [Series(label, own, joined=along != "pages") for label, own in points.items()]
 

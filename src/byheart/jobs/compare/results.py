@@ -18,7 +18,7 @@ SuiteName = Literal["tasks", "qa", "fidelity", "decisions", "speed", "prompt"]
 
 
 @dataclass(frozen=True)
-class Said:
+class GradedAnswer:
     question: str
     answer: str
     right: bool | None = None
@@ -32,7 +32,7 @@ class Row:
     measures: dict[str, Interval]
     task: str = ""
     depth: float | None = None  # of passkeys, as a share of the text
-    answers: list[Said] = field(default_factory=list)
+    answers: list[GradedAnswer] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,9 +27,9 @@ def compare(
     lengths: Sequence[int],
     watcher: Watcher,
 ) -> None:
-    """Add to `run` as results come, so that it holds what was measured if this is interrupted."""
+    """Run the suite, adding rows to `run` as they come, so that it holds what was measured if this is interrupted."""
     formats: dict[PageFormat, str] = {}
-    for text in [REFERENCE] * suite.referenced + list(pages):
+    for text in [REFERENCE, *pages] if suite.referenced else pages:
         formats.setdefault(PageFormat.parse(text), text.strip())
     overrides = {"pages": REFERENCE, "traces": 0, **suite.overrides}
     loading = {name: settings.model_copy(update={"model": name, **overrides}) for name in models}
@@ -38,7 +39,7 @@ def compare(
         for name, own in reversed(loading.items()):
             with ExitStack() as lease:
                 runner = None
-                with _listing(run, name, available=False):
+                with _skip_on_error(run, name, available=False):
                     runner = lease.enter_context(pool.lease(own))
                 if runner:
                     plans[name] = suite.plan(Subject(name, runner, watcher), lengths)
@@ -46,18 +47,19 @@ def compare(
                 pool.unload(own)
         run.skipped.reverse()
         for name in reversed(plans):
-            with _listing(run, name), pool.lease(loading[name]) as runner:
+            with _skip_on_error(run, name), pool.lease(loading[name]) as runner:
                 _measure(run, suite, Subject(name, runner, watcher, lengths=plans[name]), list(formats.values()))
             pool.unload(loading[name])
 
 
 def _measure(run: Run, suite: Suite, subject: Subject, asked: Sequence[str]) -> None:
     if subject.paged:
-        subject.pages = []
+        usable = []
         for pages in asked:
-            with _listing(run, subject.name, pages):
+            with _skip_on_error(run, subject.name, pages):
                 subject.use(pages)
-                subject.pages.append(pages)
+                usable.append(pages)
+        subject = replace(subject, pages=usable)
     for row in suite.rows(subject):
         run.rows.append(row)
     if not subject.paged and (others := [pages for pages in asked if pages != REFERENCE]):
@@ -67,8 +69,8 @@ def _measure(run: Run, suite: Suite, subject: Subject, asked: Sequence[str]) -> 
 
 
 @contextmanager
-def _listing(run: Run, model: str, pages: str = "", *, available: bool = True) -> Iterator[None]:
-    """What fails is listed, and the rest goes on."""
+def _skip_on_error(run: Run, model: str, pages: str = "", *, available: bool = True) -> Iterator[None]:
+    """Record a ByheartError among the run's skipped subjects, and go on."""
     try:
         yield
     except ByheartError as error:

@@ -3,7 +3,7 @@
 import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from byheart.app.pool import AnyRunner
@@ -25,17 +25,17 @@ class Watcher:
     reading: Callable[[int, int], None] = lambda done, total: None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Subject:
     name: str
     runner: AnyRunner
     watcher: Watcher
-    pages: list[str] = field(default_factory=lambda: [OWN_CACHE])  # the reference comes first
+    pages: Sequence[str] = (OWN_CACHE,)  # the reference comes first
     lengths: Sequence[int] = ()
 
     @property
     def engine(self) -> Engine | None:
-        """None if only text goes in and out."""
+        """The model's engine, or None for a model that takes and gives only text."""
         return self.runner.engine if isinstance(self.runner, Runner) else None
 
     @property
@@ -54,19 +54,19 @@ class Subject:
         self.watcher.step(", ".join(filter(None, [self.name, pages, f"{length:,} tokens" if length else "", more])))
 
     def count(self, text: str) -> int:
-        """Its tokens. Far past the window, they are estimated from its start."""
+        """Count a text's tokens. Far past the window, they are estimated from its start."""
         if not self.engine:
             return estimate(text)
         start = text[: self.window * MOST_CHARACTERS_A_TOKEN]
         return len(self.engine.tokenizer.encode(start)) * len(text) // max(len(start), 1)
 
     def cut(self, text: str, tokens: int, shorten: Callable[[str, int], str] = lambda text, size: text[:size]) -> str:
-        """The most of `text` that takes at most `tokens`. `shorten` keeps so many of its characters."""
+        """Shorten `text` to at most `tokens`. `shorten(text, size)` keeps `size` of its characters."""
         sizes = range(1, min(len(text), tokens * MOST_CHARACTERS_A_TOKEN) + 1)
         return shorten(text, bisect.bisect_right(sizes, tokens, key=lambda size: self.count(shorten(text, size))))
 
     def ask(self, requests: Sequence[Request]) -> list[Answer]:
-        """Questions on one text, which the first one reads. The others then decode together, from the store."""
+        """Answer questions on one text. The first prefills it, and the others then decode together from the store."""
         live = not self.engine or (isinstance(self.engine, SnapshotEngine) and self.engine.trimmable)
         together = self.runner.settings.store and not live  # otherwise from memory, which serves one at a time
         jobs = (self.runner.submit(replace(request, store=together)) for request in requests)
@@ -96,7 +96,7 @@ class Suite(ABC):
         return min(QUESTION_BUDGET, window // 2)
 
     def plan(self, subject: Subject, asked: Sequence[int]) -> list[int]:
-        """The lengths to run at. Raises InputError, which refuses the whole run, for what cannot fit."""
+        """Choose the context lengths to run at. Raises InputError, which refuses the whole run, for what cannot fit."""
         if asked and max(asked) > subject.window:
             raise InputError(
                 f"A context of {max(asked):,} tokens is past the window of {subject.name}, which holds "
@@ -109,7 +109,7 @@ class Suite(ABC):
 
 
 def about(text: str, question: str, system: str = "", **options: Any) -> Request:
-    """The prompt that an attached file gives. A real attachment would also be indexed, and searched for sources."""
+    """Build the request that attaching `text` as a file would give, without indexing it or finding sources."""
     system = f"{LEAD}{text}\n\n{system}".rstrip() if text else system
     opening = [{"role": "system", "content": system}] if system else []
     return Request([*opening, {"role": "user", "content": question}], **options)

@@ -17,7 +17,7 @@ class Measure:
     scale: float = 1
 
     def cell(self, estimate: Interval | None) -> tuple[str, str]:
-        """Its value and its interval."""
+        """Format an estimate as its value and its interval."""
         if estimate is None:
             return "", ""
         value = self.form(estimate.value * self.scale) + self.unit
@@ -31,7 +31,7 @@ def _fixed(decimals: int, sign: str = "") -> Callable[[float], str]:
 
 
 def _divergence(value: float) -> str:
-    """Two figures, and no exponent."""
+    """Format a KL with two significant figures, and no exponent."""
     return f"{value:.{min(max(1 - math.floor(math.log10(value)), 1), 9)}f}" if value > 0 else "0"
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from byheart.engines.base import Adapter
 from byheart.jobs.learning.data import held_out
-from byheart.jobs.learning.data.anchors import ANSWER_TOKENS, elsewhere
+from byheart.jobs.learning.data.anchors import ANSWER_TOKENS, swap_topic
 from byheart.jobs.learning.data.dataset import Dataset
 from byheart.jobs.learning.data.facts import Fact, spans, stems
 from byheart.jobs.learning.data.generation import answers, question
@@ -76,7 +76,7 @@ def run_quiz(
 ) -> Quiz:
     new, old = dataset.new, _sample(dataset.old, OLD_QUESTIONS)
     facts = [*new, *old]
-    moved = (elsewhere(fact.held_out, fact, name, whole=True) for fact, name in zip(facts, cycle(held_out.NAMES)))
+    moved = (swap_topic(fact.held_out, fact, name, whole=True) for fact, name in zip(facts, cycle(held_out.NAMES)))
     unrelated = [*held_out.QUESTIONS, *_sample(list(filter(None, moved)), NEAR_QUESTIONS)]
     encode = runner.engine.tokenizer.encode
     requests = [question(f.held_out, len(encode(f.text)) + 16, each) for each in (former, adapter) for f in facts]
@@ -100,7 +100,7 @@ def run_quiz(
 
 
 def leaks(runner: Runner, asked: Sequence[str], adapter: Adapter | None, facts: Sequence[Fact]) -> list[str]:
-    """The answers to unrelated questions that draw on the facts."""
+    """Ask unrelated questions, and return the answers that draw on the facts."""
     requests = (question(text, 2 * ANSWER_TOKENS, each) for each in (adapter, None) for text in asked)
     said = list(answers(runner, requests))
     return [
@@ -111,7 +111,7 @@ def leaks(runner: Runner, asked: Sequence[str], adapter: Adapter | None, facts: 
 
 
 def recites(answer: str, given: str, facts: Sequence[Fact]) -> bool:
-    """Whether an answer adds to what is `given` a fact's chief number, name or phrase, or most of its words."""
+    """Whether an answer has a fact's main number, name or phrase, or most of its words, beyond what is `given`."""
     known = stems(given)
     said = stems(answer) - known
     for fact in facts:

@@ -59,7 +59,7 @@ def learn(
 
 
 def prepare_remembering(host: Host, asked: str | None, role_name: str | None) -> str:
-    """The name of the memory that a conversation is to be added to. It is made if there is none such."""
+    """Return the name of the memory that `--remember` adds to, creating the memory if need be."""
     role_name = role_name or host.settings.role
     role = host.roles.get(role_name) if role_name and role_name.casefold() != AUTO else None
     if not (name := asked or (role and role.memory)):
@@ -76,7 +76,7 @@ def prepare_remembering(host: Host, asked: str | None, role_name: str | None) ->
 
 
 def _current_memory(host: Host, name: str) -> Memory:
-    """The memory as it is, or an empty one, on the model that is to learn."""
+    """Return the memory as it is, or an empty one, tied to the model that is to learn."""
     former = host.memories.open(name) if host.memories.find(name) else None
     model = host.model or (former.model if former else host.settings.model)
     if parse_name(model).engine in ("llamacpp", "transformers"):
@@ -115,7 +115,7 @@ def _learn_lora(runner: Runner, task: _Task) -> tuple[dict[str, Any], list[str]]
 
 
 def _learn_states(runner: Runner, task: _Task) -> tuple[dict[str, Any], list[str]]:
-    """Run the text through a ttt model, from where the budget ended the last pass if that was over the same text."""
+    """Run the text through a ttt model, resuming the last pass if the time ran out on the same text."""
     from byheart.jobs.learning.one_pass import one_pass
 
     text, last = _digest(task.documents), task.memory.proof

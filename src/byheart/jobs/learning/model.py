@@ -34,17 +34,17 @@ class LoraModel:
         self._lower: dict[tuple[int, ...] | Example, Tensor] = {}
         # What each scored token should predict: tokens and their probabilities, both as [token][choice].
         self._targets: dict[Example, tuple[Tensor, Tensor]] = {}
-        self._given: Tensor | None = None
+        self._cached_input: Tensor | None = None
 
     @torch.no_grad()
     def prepare(self, examples: Sequence[Example], start: Matrices, should_continue: Callable[[int], bool]) -> None:
-        """Run the base model on the examples, while `go_on(count so far)`. Then add the adapter, from `start`."""
+        """Cache the base model's outputs while `should_continue(examples done)`. Then add the adapter, from `start`."""
         samples: dict[int, list[Tensor]] = {layer: [] for layer in self.adapted}
         entered: list[Tensor] = []
         hooks = [self._layers[self.adapted[0]].register_forward_pre_hook(lambda _, args: entered.append(args[0][0]))]
         for layer, sample in samples.items():
             hooks.append(self._linear(layer).register_forward_pre_hook(functools.partial(_sample, sample)))
-        for row in rows(examples):
+        for row in pack_rows(examples):
             states = self._run(row)
             lower = _split(entered.pop().cpu(), [len(_tokens(part)) for part in _parts(row)])
             self._lower |= zip(_parts(row), lower, strict=True)
@@ -58,17 +58,19 @@ class LoraModel:
             lora = self.loras[layer] = Lora(linear, torch.cat(samples.pop(layer)), start.get(layer))
             linear.register_forward_hook(lambda _, args, output, lora=lora: output + lora(args[0]))
         for lower_layer in self._layers[: self.adapted[0]]:
-            lower_layer.forward = functools.partial(self._unless_given, lower_layer.forward)
+            lower_layer.forward = functools.partial(self._skip_if_cached, lower_layer.forward)
 
     def is_prepared(self, example: Example) -> bool:
         return example in self._targets
 
     def backward(self, row: Sequence[Example]) -> list[float]:
-        """Add the gradient of the examples' divergence from what is wanted. Returns each one's loss."""
+        """Accumulate the gradient of the examples' loss against their targets. Returns each one's loss."""
         lower = torch.cat([self._lower[part] for part in _parts(row)])
-        self._given = torch.nn.functional.pad(lower, (0, 0, 0, -len(lower) % PAD_MULTIPLE))[None].to(self._model.device)
+        self._cached_input = torch.nn.functional.pad(lower, (0, 0, 0, -len(lower) % PAD_MULTIPLE))[None].to(
+            self._model.device
+        )
         states = self._run(row)
-        self._given = None
+        self._cached_input = None
         head, sizes = self._model.lm_head, [example.scored for example in row]
         with torch.no_grad():
             logits = head(states)
@@ -82,16 +84,16 @@ class LoraModel:
 
     @torch.no_grad()
     def mean_loss(self, texts: Sequence[Example]) -> float:
-        """The mean loss on some prose, with the adapter once that has been added."""
+        """Measure the mean loss on some prose, with the adapter once that has been added."""
         logits = torch.cat([self._model.lm_head(self._run([text]))[: text.scored - 1] for text in texts])
         following = torch.tensor([token for text in texts for token in text.tokens[1:]], device=logits.device)
         return float(torch.nn.functional.cross_entropy(logits.float(), following))
 
-    def _unless_given(self, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        return forward(*args, **options) if self._given is None else self._given
+    def _skip_if_cached(self, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        return forward(*args, **options) if self._cached_input is None else self._cached_input
 
     def _run(self, row: Sequence[Example]) -> Tensor:
-        """What lm_head takes at the scored tokens, padded. Each example sees only itself and its opening."""
+        """Compute lm_head's inputs at the scored tokens, padded. Each example sees only itself and its opening."""
         parts = _parts(row)
         tokens: list[int] = []
         places: list[tuple[int, int, int]] = []  # of each token: its position, its part, and its opening's part
@@ -128,7 +130,7 @@ class LoraModel:
         return self._layers[layer].get_submodule(self.module)
 
 
-def rows(examples: Sequence[Example]) -> Iterator[list[Example]]:
+def pack_rows(examples: Sequence[Example]) -> Iterator[list[Example]]:
     row: list[Example] = []
     for example in examples:
         if row and sum(len(each.tokens) for each in (*row, example)) > ROW_TOKENS:

@@ -1,4 +1,4 @@
-"""How an ordinary model learns a text: it writes a dataset, is trained on that, and is evaluated."""
+"""Learning a LoRA: the model writes a dataset, is trained on it, and is evaluated."""
 
 import functools
 import time
@@ -14,7 +14,7 @@ from byheart.jobs.learning.data.dataset import Dataset
 from byheart.jobs.learning.data.facts import Fact, facts_of
 from byheart.jobs.learning.data.questions import FactIndex, write_questions
 from byheart.jobs.learning.evaluation import Evaluation, Miss, run_quiz
-from byheart.jobs.learning.source import check_learnable, find_source
+from byheart.jobs.learning.source import find_source
 from byheart.memories.memory import DATASET
 from byheart.packs import Document
 from byheart.runtime.runner import Runner
@@ -44,7 +44,6 @@ def learn_lora(
     """
     started, seconds = time.monotonic(), seconds or DEFAULT_SECONDS
     report = progress or (lambda stage, done, total: None)
-    check_learnable()
     source = find_source(runner.settings)
     dataset = Dataset.load(work) if (work / DATASET).exists() else _former_dataset(former)
     unknown = _new_facts(documents, dataset)
@@ -95,7 +94,7 @@ def _generate_dataset(
     seconds: float,
     report: Callable[[int, int], None],
 ) -> None:
-    """Move facts from `unknown` into the dataset while the time lasts. What earlier calls spent counts."""
+    """Move facts from `unknown` into the dataset while the time lasts, counting what earlier calls spent."""
     started, total = time.monotonic() - dataset.seconds, len(dataset.new) + len(unknown)
     report(len(dataset.new), total)
     if not dataset.new:
@@ -105,8 +104,8 @@ def _generate_dataset(
                 break
     index, (count, most) = FactIndex([*dataset.facts, *unknown]), FACTS_AT_ONCE
     while unknown and count > 0:
-        began, facts = time.monotonic(), unknown[:count]
-        write_questions(runner, facts, index)
+        began = time.monotonic()
+        facts = write_questions(runner, unknown[:count], index)
         dataset.anchors += near_anchors(runner, facts)
         dataset.facts += facts
         del unknown[:count]

@@ -1,4 +1,4 @@
-"""Where the weights of the model that is to learn are."""
+"""Finds the weights that PyTorch trains on, and checks that the model can learn."""
 
 from contextlib import suppress
 from importlib.util import find_spec
@@ -29,7 +29,7 @@ def find_source(settings: Settings) -> Path:
         source = models.resolve(model.name, settings.home)
         kind = read_model(source).architecture
         with suppress(ModelError):
-            if isinstance(place := locate(model.name or models.DEFAULT_MODEL, settings.home), Conversion):
+            if isinstance(place := locate(model.name, settings.home), Conversion):
                 source = resolve_folder(place.source, download=False)
     else:
         source = resolve_folder(model.name)

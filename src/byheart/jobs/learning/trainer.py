@@ -1,4 +1,4 @@
-"""The trainer: from a dataset to an adapter on disk, with checkpoints on the way."""
+"""Trains an adapter on a dataset and saves it, with checkpoints on the way."""
 
 import json
 import math
@@ -87,7 +87,7 @@ def train_adapter(
 
 
 def _training_set(builder: ExampleBuilder, dataset: Dataset) -> TrainingSet:
-    """The dataset as examples. Old facts must not crowd out the new, and count as new if there are none."""
+    """Tokenize the dataset. Old facts are capped so as not to crowd out the new, and count as new if there are none."""
     new, old = _interleaved(dataset.new), _interleaved(dataset.old)
     new, old = (new, old[: max(2 * len(new), len(dataset.old))]) if new else (old, [])
     answers = [anchor for anchor in dataset.anchors if anchor.question]
@@ -99,7 +99,7 @@ def _training_set(builder: ExampleBuilder, dataset: Dataset) -> TrainingSet:
 
 
 def _interleaved(facts: list[Fact]) -> list[tuple[Fact, str]]:
-    """A question on each fact, then another on each, so that any start of the list is fair to all."""
+    """Order the questions round-robin over the facts, so that any start of the list covers them evenly."""
     rng = random.Random(0)
     each = [[(fact, text) for text in rng.sample(fact.questions, len(fact.questions))] for fact in facts]
     return [pair for pair in chain.from_iterable(zip_longest(*each)) if pair]

@@ -1,4 +1,4 @@
-"""The steps of training: what each one sees, and how fast it learns."""
+"""The training loop: its batches and its learning-rate schedule."""
 
 import math
 import random
@@ -38,14 +38,14 @@ class TrainingSet:
         return self.new, self.old, self.answers, self.prose
 
     def mixed(self) -> list[Example]:
-        """All the examples, so that any start of the list has the same share of every kind."""
+        """Interleave all the examples, so that any start of the list has the same share of every kind."""
         placed = ((at / len(kind), example) for kind in self._kinds for at, example in enumerate(kind))
         return [example for _, example in sorted(placed, key=lambda pair: pair[0])]
 
     def filtered(self, kept: Callable[[Example], bool]) -> "TrainingSet":
         return TrainingSet(*(list(filter(kept, kind)) for kind in self._kinds))
 
-    def rows(self, rng: random.Random) -> Iterator[list[Example]]:
+    def batches(self, rng: random.Random) -> Iterator[list[Example]]:
         new, old, answers, prose = (_epochs(kind, rng) for kind in self._kinds)
         share = len(self.new) / (len(self.new) + REHEARSAL * len(self.old))
         while True:
@@ -68,7 +68,7 @@ def train(model: LoraModel, training_set: TrainingSet, done: float, deadline: fl
     parameters = [lora.delta_a for lora in loras], [lora.delta_b for lora in loras]
     optimizer = torch.optim.Adam([{"params": group} for group in parameters], betas=(0.8, 0.98))
     started = time.monotonic()
-    for step, row in enumerate(training_set.rows(random.Random(done)), 1):
+    for step, row in enumerate(training_set.batches(random.Random(done)), 1):
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate * min(1, step / WARM_UP, (1 - done) / 0.6)
         model.backward(row)

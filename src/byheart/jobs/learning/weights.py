@@ -1,4 +1,4 @@
-"""The model's weights into PyTorch, and an adapter's to and from a PEFT folder."""
+"""Loads the model into PyTorch, and loads and saves an adapter as a PEFT folder."""
 
 import json
 import re
@@ -28,7 +28,7 @@ def load_model(source: Path, settings: Settings) -> Any:
         model = loading.load_model(source, config, settings.model_copy(update={"dtype": name}))
     else:
         remedy = "Learn with the model's safetensors: give its folder or its Hugging Face id."
-        with loading.quietly(f"PyTorch cannot load {source}", remedy):
+        with loading.library_errors(f"PyTorch cannot load {source}", remedy):
             load = transformers.AutoModelForCausalLM.from_pretrained
             model = load(source.parent, gguf_file=source.name, dtype=getattr(torch, name), device_map=device)
     return model.eval().requires_grad_(False)

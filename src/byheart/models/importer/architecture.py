@@ -1,4 +1,4 @@
-"""A config.json, in llama.cpp's terms."""
+"""Translates a model's config.json and tensor names into llama.cpp's."""
 
 import functools
 import math
@@ -37,13 +37,13 @@ _ROPE_TYPES = {
     "phi3": ("longrope",),
 }
 _NEIGHBOUR_PAIRS = ("llama", "granite", "smollm3")
-_GEMMA_27B_LAYERS = {"gemma2": 46, "gemma3": 62}  # by which llama.cpp knows those, and scales their queries otherwise
+_GEMMA_27B_LAYERS = {"gemma2": 46, "gemma3": 62}  # llama.cpp scales the queries of these sizes differently
 # llama.cpp takes no other value of these from a file.
 _FIXED_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True, "mscale": None, "mscale_all_dim": None}
 
 
 def gguf_name(module: str, architecture: str = "llama") -> str | None:
-    """llama.cpp's name for one of transformers' modules."""
+    """Return llama.cpp's name for one of transformers' modules, if it has one."""
     layer = re.fullmatch(r"model\.layers\.(\d+)\.(.+)", module)
     if not layer:
         return _tensor_names(architecture).get(module)
@@ -59,12 +59,12 @@ def _tensor_names(architecture: str) -> dict[str, str]:
 
 
 def unfused(name: str) -> list[str]:
-    """The tensors that llama.cpp has for one of ours. They share its rows equally, in order."""
+    """Name the tensors into which llama.cpp splits `name`. They share its rows equally, in order."""
     return [name.replace(FUSED, part) for part in ("ffn_gate", "ffn_up")] if FUSED in name else [name]
 
 
 def row_order(architecture: str, name: str, rows: int, head_size: int) -> NDArray[np.intp]:
-    """Which of transformers' rows each of llama.cpp's is.
+    """Return the permutation from transformers' rows of a tensor to llama.cpp's.
 
     RoPE pairs channel i of a head with i + half in transformers, and with i + 1 in some of llama.cpp's models.
     """
@@ -75,7 +75,7 @@ def row_order(architecture: str, name: str, rows: int, head_size: int) -> NDArra
 
 
 class Architecture:
-    """What a folder's config.json describes. What llama.cpp would compute differently is refused."""
+    """A model's shapes and GGUF settings, from its config.json. Refuses what llama.cpp would compute differently."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "config.json"
@@ -146,21 +146,22 @@ class Architecture:
         }
 
     def _gemma(self) -> dict[str, Any]:
-        config, second = self._config, self.name == "gemma2"
+        config, is_gemma2 = self._config, self.name == "gemma2"
         scalar = self._width // self._heads if self._layers == _GEMMA_27B_LAYERS[self.name] else self.head_size
         self._require("query_pre_attn_scalar", config["query_pre_attn_scalar"], scalar)
         self._require("use_bidirectional_attention", config.get("use_bidirectional_attention"), False, None)
-        period = config.get("sliding_window_pattern", 2 if second else 6)
+        period = config.get("sliding_window_pattern", 2 if is_gemma2 else 6)
         listed = [kind == "sliding_attention" for kind in config.get("layer_types") or []]
         settings = {
             "attention.sliding_window": int(config["sliding_window"]),
             "attention.sliding_window_pattern": listed or period,
         }
         caps = {key: config.get(key) for key in ("attn_logit_softcapping", "final_logit_softcapping")}
-        if second:  # llama.cpp always caps and ties this one
+        if is_gemma2:  # llama.cpp always caps and ties this one
             self._require("tie_word_embeddings", self.tied, True)
-            for key in (key for key, cap in caps.items() if not cap):
-                self._require(key, caps[key])
+            for key, cap in caps.items():
+                if not cap:
+                    self._require(key, cap)
         else:
             self._require("attn_logit_softcapping", caps["attn_logit_softcapping"], None)
             local = (config.get("rope_parameters") or {}).get("sliding_attention", {})
@@ -184,8 +185,8 @@ class Architecture:
 
     def _check_smollm3(self) -> None:
         """Require that every fourth layer has no RoPE, as llama.cpp assumes whatever the file says."""
-        turned = [0 if layer % 4 == 3 else 1 for layer in range(self._layers)]
-        self._require("no_rope_layers", self._config["no_rope_layers"], turned)
+        with_rope = [0 if layer % 4 == 3 else 1 for layer in range(self._layers)]
+        self._require("no_rope_layers", self._config["no_rope_layers"], with_rope)
 
     def _rope(self) -> dict[str, Any]:
         # transformers 5 moved rope_theta and rope_scaling into rope_parameters.
@@ -232,7 +233,7 @@ class Architecture:
 
 
 def _llama3_factors(rope: dict[str, Any], base: float, head_size: int) -> NDArray[np.float32]:
-    """What each frequency is divided by: 1 for short waves, `factor` for long ones, a blend between."""
+    """Compute Llama 3's divisor of each RoPE frequency: 1 for short waves, `factor` for long ones, a blend between."""
     frequencies = base ** (-np.arange(0, head_size, 2) / head_size)
     turns = rope["original_max_position_embeddings"] * frequencies / (2 * math.pi)
     kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])

@@ -35,7 +35,7 @@ def write_model(folder: Path, target: Path, name: str, weights: str, progress: C
 
 
 def _write_plain(folder: Path, target: Path, name: str, weights: str, progress: Callable[[int, int], None]) -> None:
-    """Write the GGUF file with every matrix as `weights`, or with no `weights` in its own type."""
+    """Write a GGUF file whose matrices have the type `weights`. With "", each keeps its own type."""
     model = Architecture(folder)
     tensors = _tensors(folder, model)
     fields = {
@@ -60,7 +60,7 @@ def _write_plain(folder: Path, target: Path, name: str, weights: str, progress: 
             rows = tensors[key].read(chosen)
             if not np.isfinite(rows).all():
                 raise ModelError(f"{folder} has weights that are not finite in {key}. Use another checkpoint.")
-            if model.is_gemma and key.endswith("norm.weight"):  # which transformers keeps less one
+            if model.is_gemma and key.endswith("norm.weight"):  # transformers adds this 1 at run time
                 rows += 1
             unchanged = rows.ndim == 2 and tensors[key].dtype == layout[key][1].name
             yield tensors[key].stored()[chosen] if unchanged else quants.quantize(rows, layout[key][1])
@@ -69,7 +69,7 @@ def _write_plain(folder: Path, target: Path, name: str, weights: str, progress: 
 
 
 def _tensors(folder: Path, model: Architecture) -> dict[str, Tensor]:
-    """The folder's tensors under llama.cpp's names, in the order of use and checked against the config."""
+    """List the folder's tensors under llama.cpp's names, in the order of use and checked against the config."""
     shapes = model.shapes()
     found: dict[str, Tensor] = {}
     for file in weight_files(folder):

@@ -74,7 +74,7 @@ def refuse_variants(name: str, config: dict[str, Any]) -> None:
 
 
 def _tensors(folder: Path, name: str) -> dict[str, tuple[str, Tensor]]:
-    """Each matrix under llama.cpp's name, with the module that it adapts."""
+    """Map llama.cpp's name for each LoRA matrix to the module that it adapts and its tensor."""
     if not (folder / WEIGHTS).exists():
         raise ModelError(f"The adapter {name} has no {WEIGHTS}. Save it again with PEFT, as safetensors.")
     tensors = {}
@@ -97,7 +97,7 @@ def _scale(config: dict[str, Any], module: str, b: Tensor) -> float:
 
 
 def _base_fields(config: dict[str, Any], keys: list[str], model: Header) -> dict[str, Any]:
-    """What can be learnt of the model that the adapter was trained on, since PEFT saves only its name."""
+    """Infer the architecture and depth of the adapter's base model, of which PEFT saves only the name."""
     base = str(config.get("base_model_name_or_path") or "")
     folders = ([Path(base)] if Path(base).is_absolute() else snapshots(base)) if base else []
     known = next((read_json(f / "config.json") for f in folders if (f / "config.json").is_file()), {})

@@ -82,7 +82,7 @@ def _byte_level(tokenizer: dict[str, Any], merges: list[list[str]], path: Path) 
 
 
 def _split(step: dict[str, Any]) -> str:
-    """How one step of a pre-tokenizer splits text, or "" if it does not."""
+    """Describe how one step of a pre-tokenizer splits text. Returns "" if it does not."""
     match step:
         case {"type": "ByteLevel", "add_prefix_space": True}:
             return "ByteLevel with a prefix space"

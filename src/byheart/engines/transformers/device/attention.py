@@ -30,7 +30,7 @@ class DeviceAttention:
         self._group = self._tokens = self._layers_done = 0
 
     def begin(self, runs: Sequence[tuple[DeviceContext, int, bool]], group: int) -> None:
-        """Each run is a context, its count of new tokens, and whether they are being decoded."""
+        """Start a batch. Each run is a context, its count of new tokens, and whether they are being decoded."""
         contexts, counts = {run[0] for run in runs}, [run[1] for run in runs]
         if not runs or len(contexts) < len(runs) or min(*counts, group) < 1:
             raise ValueError("a batch takes tokens for distinct contexts")
@@ -46,7 +46,7 @@ class DeviceAttention:
     def attend(
         self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, rope: Rope, cap: float, window: int
     ) -> Tensor:
-        """The next layer's outputs. Tensors are [token][head][channel]; a cap or a window of 0 is none."""
+        """Run the next layer's attention. Tensors are [token][head][channel]; a cap or a window of 0 is none."""
         if not self._runs or self._layers_done == self._runs[0].context.shape[0]:
             raise ValueError("no layer of a batch is left")
         _, heads, dim = self._runs[0].context.shape
@@ -66,7 +66,7 @@ class DeviceAttention:
         return outputs
 
     def end(self, replayed: bool = False) -> None:
-        """`replayed` says that a graph took the place of the `attend` calls."""
+        """Finish the batch. `replayed` says that a CUDA graph took the place of the `attend` calls."""
         runs, self._runs = self._runs, []
         self._backend.end()
         for run in runs:

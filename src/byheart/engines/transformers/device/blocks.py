@@ -18,18 +18,18 @@ _ENCODERS = ThreadPoolExecutor(4, "byheart-seal")
 
 
 def side_bytes(bits: Any, size: int, dim: int, *, keys: bool) -> Any:
-    """Of one width, or of an array of them."""
-    return size * dim // 8 * bits + (3 * dim if keys else size) * (bits != EXACT_BITS)
+    """Count the bytes of a page's keys or values, for one width or an array of them."""
+    return size * dim // 8 * bits + np.where(bits == EXACT_BITS, 0, 3 * dim if keys else size)
 
 
 def zeros(*sizes: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A tensor that may be changed later, whether in inference mode or not."""
+    """Make a zeroed tensor that may be changed later, whether in inference mode or not."""
     with torch.inference_mode(False):
         return torch.zeros(sizes, dtype=dtype, device=device)
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    """A copy that does not wait for a CUDA device's work so far."""
+    """Copy an array to a device, without waiting for a CUDA device's work so far."""
     pinned = device.type == "cuda"
     staged = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=pinned, device="cpu")
     staged.numpy()[...] = array
@@ -49,7 +49,7 @@ class DeviceBlock:
 
     @classmethod
     def blank(cls, shape: Shape, size: int, device: torch.device) -> Self:
-        """An exact one, to be written."""
+        """Make an empty exact block."""
         layers, heads, dim = shape
         pages = zeros(layers * heads, HEADER_BYTES + 4 * size * dim, dtype=torch.uint8, device=device)
         pages[:, :2].fill_(EXACT_BITS)
@@ -57,7 +57,7 @@ class DeviceBlock:
         return cls(pages.view(-1), np.full((layers, heads, 2), EXACT_BITS), size, dim)
 
     def followed_by(self, more: Self) -> Self:
-        """With further layers."""
+        """Return this block with the layers of `more` added."""
         return replace(self, data=torch.cat([self.data, more.data]), widths=np.concatenate([self.widths, more.widths]))
 
     def download(self) -> KVBlock:
@@ -72,7 +72,7 @@ class DeviceBlock:
         return np.append(0, np.cumsum(HEADER_BYTES + sizes))
 
     def entries(self) -> NDArray[np.int64]:
-        """Each page for a kernel: its address over 32, then five bits for each of its widths."""
+        """Encode each page for a kernel: its address over 32, then five bits for each of its widths."""
         keys, values = self.widths.reshape(-1, 2).T
         entries: NDArray[np.int64] = (self.data.data_ptr() + self.starts[:-1]) << 5 | keys << 5 | values
         return entries
@@ -85,7 +85,7 @@ class DeviceBlock:
 
 
 class Sealing:
-    """Some layers of an exact block on their way through the CPU's encoder, so that there is only one encoder."""
+    """Compresses some layers of an exact block in the background, with the CPU's encoder, which is the only one."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Sealing:
         self._encoded: Future[KVBlock] | None = None
 
     def is_ready(self) -> bool:
-        """Moves the work on, and never waits."""
+        """Whether the result is there. It starts the encoding once it can, and never waits."""
         return (not self._copied or self._copied.query()) and self.encoding().done()
 
     def encoding(self) -> Future[KVBlock]:

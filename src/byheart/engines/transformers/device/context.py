@@ -74,7 +74,7 @@ class DeviceContext:
 
     @property
     def finite(self) -> bool:
-        """Waits for the device."""
+        """Whether every key and value fitted float16. This waits for the device."""
         return bool(self.fits)
 
     def attach(self, block: KVBlock, tokens: int, shift: int, /) -> None:
@@ -88,7 +88,7 @@ class DeviceContext:
 
     def close(self) -> None:
         if self.held and self.held[-1].is_open:
-            self._shut()
+            self._close_slot()
         self._keep_exact_from(self.slots)
         self._retractable = 0
 
@@ -108,34 +108,34 @@ class DeviceContext:
             slot.tokens, slot.sealed, slot.is_open = slot.tokens - tokens, None, True
             for side in slot.exact.numbers():  # a short block's spare tokens are sealed and stored with it
                 side[:, :, slot.tokens :].zero_()
-        if self._sealed_to >= self._whole():
-            self._sealed_to, self._sealing = self._whole(), None
+        if self._sealed_to >= self._closed_slots():
+            self._sealed_to, self._sealing = self._closed_slots(), None
 
     def sealed(self, slot: int, /) -> KVBlock:
-        if not 0 <= slot < self._whole():
+        if not 0 <= slot < self._closed_slots():
             raise IndexError("the slot has no sealed block")
         return self.span(slot)[0]
 
     def span(self, index: int, /) -> tuple[KVBlock, int, int]:
-        """A copy of a slot's block, which is the exact one while it is open, with its tokens and shift."""
+        """Return a copy of a slot's block, which is the exact one while it is open, with its tokens and shift."""
         slot = self.held[index]
-        self._seal_to(min(index + 1, self._whole()))
+        self._seal_to(min(index + 1, self._closed_slots()))
         block = slot.sealed or slot.exact
         assert block
         return block.download(), slot.tokens, slot.shift
 
     def extend(self, tokens: int, row: int, decoding: bool) -> ReservedRun:
-        """New tokens take three steps: room is made, each layer is written, and the run is settled."""
-        run, size = ReservedRun(self, row, self.length, tokens, self._whole(), decoding), self.pages.size
+        """Reserve slots for new tokens. The caller then writes each layer, and calls `settle`."""
+        run, size = ReservedRun(self, row, self.length, tokens, self._closed_slots(), decoding), self.pages.size
         while tokens:
-            if self._whole() == self.slots:
+            if self._closed_slots() == self.slots:
                 self._add(Slot(self.length, 0, exact=DeviceBlock.blank(self.shape, size, self.device), is_open=True))
             taken = min(tokens, size - self.held[-1].tokens)
             self.held[-1].tokens += taken
             self.length += taken
             tokens -= taken
             if self.held[-1].tokens == size:
-                self._shut()
+                self._close_slot()
         self._seal_to(min(run.first_slot, run.crossed.stop))
         self._seal_to(run.first_slot, wait=False)
         return run
@@ -156,7 +156,7 @@ class DeviceContext:
         self._retractable = run.tokens if run.decoding else 0
 
     def table(self) -> Tensor:
-        """[slot][field], brought up to date. It moves only when slots have been added."""
+        """Update and return the page table, as [slot][field]. Its address changes only when slots have been added."""
         if self.slots > len(self._table):
             larger = zeros(2 * self.slots, self._table.shape[1], dtype=torch.int64, device=self.device)
             larger[: len(self._table)] = self._table
@@ -178,9 +178,9 @@ class DeviceContext:
             line[SEALED : SEALED + len(entries)] = entries
         return line
 
-    def _whole(self) -> int:
-        """How many slots take no more tokens."""
-        return self.slots - bool(self.held and self.held[-1].is_open)
+    def _closed_slots(self) -> int:
+        """Count the slots that take no more tokens."""
+        return self.slots - 1 if self.held and self.held[-1].is_open else self.slots
 
     def _add(self, slot: Slot) -> None:
         self._changed.add(self.slots)
@@ -188,7 +188,7 @@ class DeviceContext:
         if not slot.exact:
             self.exact_from = self._sealed_to = self.slots
 
-    def _shut(self) -> None:
+    def _close_slot(self) -> None:
         slot, pages = self.held[-1], self.pages
         slot.is_open = False
         if self.slots <= pages.first or (not pages.selector and pages.key_bits == pages.value_bits == EXACT_BITS):

@@ -15,13 +15,13 @@ ORIGINAL, SEALED = tl.constexpr(context.ORIGINAL), tl.constexpr(context.SEALED)
 # A tile is a few new tokens of one slot: the addresses of their context's table and `fits`, their first row in the
 # batch, their count, their slot, the first one's position, and the first slot that they see exact.
 TABLE, FITS, ROW, COUNT, OWN, POSITION, EXACT_FROM, TILE = map(tl.constexpr, range(8))
-PARTIAL_EXTRA = tl.constexpr(16)  # after a part's sums: their weights' total, the peak, and room to stay aligned
+PARTIAL_EXTRA = tl.constexpr(16)  # after a part's sums: the row sum, the row max, and room to stay aligned
 LOWEST = tl.constexpr(-1e29)
 
 
 @triton.jit
 def _rotate(x, DIM: tl.constexpr):
-    """The Hadamard rotation, in blocks of the largest power of two that divides the head."""
+    """Apply the Hadamard rotation, in blocks of the largest power of two that divides the head."""
     channels = tl.arange(0, x.shape[0])
     for bit in tl.static_range(8):
         if DIM % (2 << bit) == 0:
@@ -41,7 +41,7 @@ def page_bytes(key_bits, value_bits, SIZE: tl.constexpr, DIM: tl.constexpr):
 
 @triton.jit
 def open_entry(entry):
-    """A page's address and widths: see DeviceBlock.entries."""
+    """Decode a page's address and widths: see DeviceBlock.entries."""
     page = tl.multiple_of((entry >> 10 << 5).to(tl.pointer_type(tl.uint8)), 32)
     return page, entry.to(tl.int32) >> 5 & 31, entry.to(tl.int32) & 31
 
@@ -93,15 +93,15 @@ def append(
 def merge(
     tiles, partials, outputs, parts, DIM: tl.constexpr, GROUP: tl.constexpr, ROWS: tl.constexpr, PARTS: tl.constexpr
 ):
-    """One row of a tile."""
+    """Combine the parts' results for one row of a tile, and rotate the values back."""
     tile, head, row = tiles + tl.program_id(0) * TILE, tl.program_id(1), tl.program_id(2)
     if row < tl.load(tile + COUNT) * GROUP:
         each, channels = tl.arange(0, PARTS), padded(DIM)
         results = partials + partial_at(row, each, parts, ROWS, DIM)
-        totals = tl.load(results + DIM, mask=each < parts, other=0)
-        peaks = tl.load(results + DIM + 1, mask=each < parts, other=LOWEST)
-        sums = tl.load(results[:, None] + channels[None, :], mask=(totals > 0)[:, None], other=0)
-        shares = tl.exp2(peaks - tl.max(peaks))
-        output = _rotate(tl.sum(sums * shares[:, None], 0) / tl.sum(totals * shares), DIM)
+        row_sum = tl.load(results + DIM, mask=each < parts, other=0)
+        row_max = tl.load(results + DIM + 1, mask=each < parts, other=LOWEST)
+        sums = tl.load(results[:, None] + channels[None, :], mask=(row_sum > 0)[:, None], other=0)
+        shares = tl.exp2(row_max - tl.max(row_max))
+        output = _rotate(tl.sum(sums * shares[:, None], 0) / tl.sum(row_sum * shares), DIM)
         token = tl.load(tile + ROW) + row // GROUP
         tl.store(outputs + ((token * tl.num_programs(1) + head) * GROUP + row % GROUP) * DIM + channels, output)

@@ -25,9 +25,8 @@ class Layer:
     cap: float
     window: int
 
-    def turning(self) -> NDArray[np.float64]:
-        """For each channel, its turns for each position of a shift, and its partner. To turn a query back is to take
-        its cosine's share of each channel, and its sine's share of the partner."""
+    def rope_table(self) -> NDArray[np.float64]:
+        """Tabulate each channel's RoPE frequency, in turns a position, and the channel that it is paired with."""
         dim, turns = self.queries.shape[-1], np.array(self.rope.frequencies) / (2 * np.pi)
         pairs = np.arange(len(turns))
         a, b = (pairs, pairs + len(pairs)) if self.rope.split else (2 * pairs, 2 * pairs + 1)
@@ -38,7 +37,7 @@ class Layer:
 
 class Backend(Protocol):
     def begin(self, runs: Sequence[ReservedRun], group: int) -> Hashable:
-        """Gives all that the launches of a layer depend on, besides device memory; None if they cannot be replayed."""
+        """Start a batch. Returns all that its launches depend on besides device memory, or None for no replay."""
 
     def append(self, layer: Layer) -> None:
         """Write the keys and the rotated values into the exact blocks."""

@@ -14,8 +14,8 @@ from byheart.engines.transformers.device.blocks import EXACT_BITS, HEADER_BYTES,
 from byheart.engines.transformers.device.context import ReservedRun, Slot
 from byheart.engines.transformers.device.layer import NO_WINDOW, Layer
 
-MOST_QUERIES = 256  # tokens that attend at once
-MOST_NUMBERS = 2**22  # unpacked keys, or scores, at once
+MAX_QUERIES = 256  # tokens that attend at once
+MAX_NUMBERS = 2**22  # unpacked keys, or scores, at once
 
 
 class Visit(NamedTuple):
@@ -48,8 +48,8 @@ class PlainBackend:
 
     def attend(self, layer: Layer, outputs: Tensor) -> None:
         for run in self._runs:
-            for done in range(0, run.tokens, MOST_QUERIES):
-                rows = slice(run.row + done, run.row + min(done + MOST_QUERIES, run.tokens))
+            for done in range(0, run.tokens, MAX_QUERIES):
+                rows = slice(run.row + done, run.row + min(done + MAX_QUERIES, run.tokens))
                 outputs[rows] = _attend(run, layer, layer.queries[rows], run.position + done)
 
     def end(self) -> None:
@@ -58,19 +58,18 @@ class PlainBackend:
 
 def _attend(run: ReservedRun, layer: Layer, queries: Tensor, position: int) -> Tensor:
     count, heads, size, device = len(queries), layer.keys.shape[1], run.context.pages.size, queries.device
-    queries = torch.unflatten(queries.float() * layer.scale, 1, (heads, -1)).permute(
-        1, 2, 0, 3
-    )  # [head][group][token][:]
+    queries = torch.unflatten(queries.float() * layer.scale, 1, (heads, -1))
+    queries = queries.permute(1, 2, 0, 3)  # [head][group][token][channel]
     _, group, _, dim = queries.shape
     positions, places = torch.arange(position, position + count, device=device), torch.arange(size, device=device)
-    peaks = queries.new_full((heads, group * count, 1), -1e29)
-    totals, sums = torch.zeros_like(peaks), queries.new_zeros(heads, group * count, dim)
-    most = max(1, MOST_NUMBERS // (heads * size * max(dim, group * count)))
+    row_max = queries.new_full((heads, group * count, 1), -1e29)
+    row_sum, sums = torch.zeros_like(row_max), queries.new_zeros(heads, group * count, dim)
+    most = max(1, MAX_NUMBERS // (heads * size * max(dim, group * count)))
     for shift, alike in groupby(_visits(run, position, position + count, layer.window), lambda visit: visit.slot.shift):
-        turned, visits = _turn(queries, layer, shift).flatten(1, 2), list(alike)
+        rotated, visits = _apply_shift(queries, layer, shift).flatten(1, 2), list(alike)
         for some in (visits[at : at + most] for at in range(0, len(visits), most)):
             keys, values = _unpack([visit.block for visit in some], layer.index)
-            scores = turned @ keys.mT
+            scores = rotated @ keys.mT
             if layer.cap:
                 scores = layer.cap * torch.tanh(scores / layer.cap)
             bounds = np.array([(visit.slot.start, visit.slot.tokens, visit.first, visit.end) for visit in some])
@@ -79,14 +78,15 @@ def _attend(run: ReservedRun, layer: Layer, queries: Tensor, position: int) -> T
             ages = own - (start + places)
             seen = (ages >= 0) & (ages < layer.window) & (places < tokens) & (own >= first) & (own < end)
             scores.masked_fill_(~seen.flatten(1).repeat(group, 1), -torch.inf)
-            raised = torch.maximum(peaks, scores.amax(-1, keepdim=True))
-            weights, kept = (scores - raised).exp_(), (peaks - raised).exp_()
-            peaks, totals, sums = raised, totals * kept + weights.sum(-1, keepdim=True), sums * kept + weights @ values
-    return _rotate(sums / totals).view(heads * group, count, dim).transpose(0, 1)
+            new_max = torch.maximum(row_max, scores.amax(-1, keepdim=True))
+            weights, kept = (scores - new_max).exp_(), (row_max - new_max).exp_()
+            row_sum = row_sum * kept + weights.sum(-1, keepdim=True)
+            row_max, sums = new_max, sums * kept + weights @ values
+    return _rotate(sums / row_sum).view(heads * group, count, dim).transpose(0, 1)
 
 
 def _visits(run: ReservedRun, first: int, end: int, window: int) -> Iterator[Visit]:
-    """All that some of the tokens at these positions see."""
+    """Yield every block that some token at the positions from `first` up to `end` sees."""
     held = run.context.held
     for index, slot in enumerate(held):
         if slot.start >= end or first - (slot.start + slot.tokens - 1) >= window:
@@ -100,17 +100,17 @@ def _visits(run: ReservedRun, first: int, end: int, window: int) -> Iterator[Vis
             yield Visit(slot, slot.sealed, border, NO_WINDOW)
 
 
-def _turn(queries: Tensor, layer: Layer, shift: int) -> Tensor:
+def _apply_shift(queries: Tensor, layer: Layer, shift: int) -> Tensor:
     if not shift:
         return queries
-    turns, partners = layer.turning()
+    turns, partners = layer.rope_table()
     angles = 2 * np.pi * shift * turns  # on the host, since MPS has no float64
     cosines, sines = upload(np.array([np.cos(angles), np.sin(angles)], np.float32), queries.device)
     return torch.addcmul(queries * cosines, queries[..., upload(partners.astype(np.int64), queries.device)], sines)
 
 
 def _unpack(blocks: Sequence[DeviceBlock], layer: int) -> tuple[Tensor, Tensor]:
-    """One layer's keys and rotated values: [head][block * token][channel]."""
+    """Decode one layer's keys and rotated values, as [head][block * token][channel]."""
     size, dim, heads = blocks[0].size, blocks[0].dim, blocks[0].widths.shape[1]
     data = torch.cat([block.data[block.starts[layer * heads] : block.starts[(layer + 1) * heads]] for block in blocks])
     widths = np.concatenate([block.widths[layer] for block in blocks])
@@ -128,7 +128,10 @@ def _unpack(blocks: Sequence[DeviceBlock], layer: int) -> tuple[Tensor, Tensor]:
         numbers = units.new_empty(len(widths), depth, lanes)
         for bits in np.unique(widths[:, side]).tolist():
             (pages,) = np.nonzero(widths[:, side] == bits)
-            chosen, held = upload(pages, data.device), read(starts[pages], side_bytes(bits, size, dim, keys=not side))
+            chosen, held = (
+                upload(pages, data.device),
+                read(starts[pages], int(side_bytes(bits, size, dim, keys=not side))),
+            )
             numbers[chosen] = _decode(held, bits, units[chosen, side], depth, lanes)
         numbers = numbers if side else numbers.mT
         sides.append(numbers.view(-1, heads, size, dim).transpose(0, 1).flatten(1, 2))
@@ -136,7 +139,7 @@ def _unpack(blocks: Sequence[DeviceBlock], layer: int) -> tuple[Tensor, Tensor]:
 
 
 def _decode(held: Tensor, bits: int, units: Tensor, depth: int, lanes: int) -> Tensor:
-    """Sides of one width, from [page][byte] to [page][line][lane]. Only keys have centres before their steps."""
+    """Decode sides of one width, from [page][byte] to [page][line][lane]. Only keys have centres before their steps."""
     if bits == EXACT_BITS:
         return held.view(torch.float16).view(-1, depth, lanes).float()
     packed = depth * lanes * bits // 8
@@ -154,7 +157,7 @@ def _decode(held: Tensor, bits: int, units: Tensor, depth: int, lanes: int) -> T
 
 
 def _rotate(x: Tensor) -> Tensor:
-    """The Hadamard rotation, in blocks of the largest power of two that divides the head."""
+    """Apply the Hadamard rotation, in blocks of the largest power of two that divides the head."""
     size = x.shape[-1] & -x.shape[-1]
     return (torch.unflatten(x, -1, (-1, size)) @ _hadamard(size, x.device)).flatten(-2)
 

@@ -31,8 +31,8 @@ from byheart.engines.transformers.device.unpack import (
     dealt,
     halves,
     in_order,
+    matmul,
     padded,
-    product,
 )
 
 LOG2_E, TURN = tl.constexpr(1.4426950408889634), tl.constexpr(6.283185307179586)
@@ -40,7 +40,7 @@ LOG2_E, TURN = tl.constexpr(1.4426950408889634), tl.constexpr(6.283185307179586)
 
 @triton.jit
 def _queries(rows, rope, shift, scale, DIM: tl.constexpr):
-    """[row][channel], turned back by `shift`: the same as moving the keys on by it."""
+    """Load queries as [row][channel], rotated back by `shift`, which is the same as moving the keys on by it."""
     channels = padded(DIM)
     x = tl.load(rows[:, None] + channels[None, :]).to(tl.float32)
     if shift != 0:
@@ -57,15 +57,15 @@ def _queries(rows, rope, shift, scale, DIM: tl.constexpr):
 
 @triton.jit
 def _scores(page, bits, queries, SIZE: tl.constexpr, DIM: tl.constexpr):
-    """[token, dealt][row]. Each channel's step goes into the queries, so the codes are multiplied as they are."""
+    """Score a page, as [token, dealt][row]. Each channel's step goes into the queries, so codes need no scaling."""
     side, scores = page + HEADER, tl.zeros([SIZE, queries.shape[0]], tl.float32)
     if bits == EXACT:
-        scores = product(halves(side, DIM, SIZE), queries.T, scores)
+        scores = matmul(halves(side, DIM, SIZE), queries.T, scores)
     else:
         unit = tl.load((page + HEADER - 8).to(tl.pointer_type(tl.float32)))
         centres = tl.load(side.to(tl.pointer_type(tl.float16)) + padded(DIM))
         steps = (tl.load(side + 2 * DIM + padded(DIM)).to(tl.float32) / 256).to(tl.float16)  # below 1: no overflow
-        scores = product(codes(side + 3 * DIM, bits, DIM, SIZE), (queries * steps[None, :]).T, scores)
+        scores = matmul(codes(side + 3 * DIM, bits, DIM, SIZE), (queries * steps[None, :]).T, scores)
         scores = scores * (unit * (256 / CODE_UNIT)) + tl.dot(centres[None, :], queries.T)
     return scores
 
@@ -73,23 +73,23 @@ def _scores(page, bits, queries, SIZE: tl.constexpr, DIM: tl.constexpr):
 @triton.jit
 def _visit(page, key_bits, value_bits, queries, seen, cap, state, SIZE: tl.constexpr, DIM: tl.constexpr):
     """Add a page to a running softmax. `sums` are counted in the latest page's `unit`, so they are scaled once."""
-    peaks, totals, sums, unit = state
+    row_max, row_sum, sums, unit = state
     scores = _scores(page, key_bits, queries, SIZE, DIM)
     if cap is not None:
         scores = cap - 2 * cap / (tl.exp2(scores * (2 * LOG2_E / cap)) + 1)  # cap * tanh(scores / cap)
     scores = tl.where(seen, scores, float("-inf"))
-    raised = tl.maximum(peaks, tl.max(scores, 0))
-    weights, kept = tl.exp2(scores - raised[None, :]), tl.exp2(peaks - raised)
-    totals = totals * kept + tl.sum(weights, 0)
+    new_max = tl.maximum(row_max, tl.max(scores, 0))
+    weights, kept = tl.exp2(scores - new_max[None, :]), tl.exp2(row_max - new_max)
+    row_sum = row_sum * kept + tl.sum(weights, 0)
     side = page + values_at(key_bits, SIZE, DIM)
     if value_bits == EXACT:
-        sums = product(halves(side, SIZE, DIM), in_order(weights.to(tl.float16)), sums * (kept * unit)[None, :])
+        sums = matmul(halves(side, SIZE, DIM), in_order(weights.to(tl.float16)), sums * (kept * unit)[None, :])
         unit = tl.full([], 1, tl.float32)
     else:
         before, unit = unit, tl.load((page + HEADER - 4).to(tl.pointer_type(tl.float32))) / CODE_UNIT
         factors = in_order(weights.to(tl.float16)) * tl.load(side + tl.arange(0, SIZE)).to(tl.float16)[:, None]
-        sums = product(codes(side + SIZE, value_bits, SIZE, DIM), factors, sums * (kept * (before / unit))[None, :])
-    return raised, totals, sums, unit
+        sums = matmul(codes(side + SIZE, value_bits, SIZE, DIM), factors, sums * (kept * (before / unit))[None, :])
+    return new_max, row_sum, sums, unit
 
 
 @triton.jit
@@ -146,30 +146,30 @@ def sweep(
     entry = load_entry(line, tl.maximum(slot, 0) >= exact_from, page, SIZE, DIM)
     _prefetch(entry, SIZE, DIM)
     upcoming = load_entry(table + later * LINE, later >= exact_from, page, SIZE, DIM)
-    turned, turned_by = _queries(queries, rope, shift, scale, DIM), shift
-    sums = tl.zeros([turned.shape[1], ROWS], tl.float32)
+    rotated, rotated_by = _queries(queries, rope, shift, scale, DIM), shift
+    sums = tl.zeros([rotated.shape[1], ROWS], tl.float32)
     state = tl.full([ROWS], LOWEST, tl.float32), tl.zeros([ROWS], tl.float32), sums, tl.full([], 1, tl.float32)
     while (slot >= 0) & (position - (start + length - 1) < window):
         _prefetch(upcoming, SIZE, DIM)
         span, later = _span(table + later * LINE), tl.maximum(later - parts, 0)
         following = load_entry(table + later * LINE, later >= exact_from, page, SIZE, DIM)
-        if shift != turned_by:
-            turned, turned_by = _queries(queries, rope, shift, scale, DIM), shift
+        if shift != rotated_by:
+            rotated, rotated_by = _queries(queries, rope, shift, scale, DIM), shift
         ages = (position - start + tokens)[None, :] - dealt(SIZE)[:, None]
         seen = (ages.to(tl.uint32) < window.to(tl.uint32)) & (dealt(SIZE) < length)[:, None]
         address, key_bits, value_bits = open_entry(entry)
         if KEY_BITS == 0:
-            state = _visit(address, key_bits, value_bits, turned, seen, cap, state, SIZE, DIM)
+            state = _visit(address, key_bits, value_bits, rotated, seen, cap, state, SIZE, DIM)
         elif key_bits + value_bits == 2 * EXACT:
-            state = _visit(address, EXACT, EXACT, turned, seen, cap, state, SIZE, DIM)
+            state = _visit(address, EXACT, EXACT, rotated, seen, cap, state, SIZE, DIM)
         else:
-            state = _visit(address, KEY_BITS, VALUE_BITS, turned, seen, cap, state, SIZE, DIM)
+            state = _visit(address, KEY_BITS, VALUE_BITS, rotated, seen, cap, state, SIZE, DIM)
         start, length, shift = span
         slot, entry, upcoming = slot - parts, upcoming, following
 
-    peaks, totals, sums, unit = state
+    row_max, row_sum, sums, unit = state
     results = partials + partial_at(rows, part, parts, ROWS, DIM)
     wanted, channels = rows < count * GROUP, dealt(sums.shape[0])[:, None]
-    tl.store(results[None, :] + channels, sums * unit, mask=(wanted & (totals > 0))[None, :] & (channels < DIM))
-    tl.store(results + DIM, totals, mask=wanted)
-    tl.store(results + DIM + 1, peaks, mask=wanted)
+    tl.store(results[None, :] + channels, sums * unit, mask=(wanted & (row_sum > 0))[None, :] & (channels < DIM))
+    tl.store(results + DIM, row_sum, mask=wanted)
+    tl.store(results + DIM + 1, row_max, mask=wanted)

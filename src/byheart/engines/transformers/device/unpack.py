@@ -1,4 +1,4 @@
-"""Triton: one side of a page, as an operand of a matrix product. native/kv/page.h gives the layout.
+"""Triton: one side of a page, as an operand of a matmul. native/kv/page.h gives the layout.
 
 A side is DEPTH lines of LANES numbers: channels of tokens for keys, and tokens of channels for values. A width may
 be a constant, which leaves only its own planes' work, or be known only at run time.
@@ -42,7 +42,7 @@ def _fours(words, bits, DEPTH: tl.constexpr, LANES: tl.constexpr):
         fours = _line(words + (index // 128 * 16 * bits + index % 16), index // 16 % 8, bits)
     else:
         # Each word is loaded once, and every shift is a constant. The axes' order gives a warp's threads four packs
-        # by eight pairs of columns, which is how a tensor core deals out an operand: see `product`.
+        # by eight pairs of columns, which is how a tensor core deals out an operand: see `matmul`.
         PACKS: tl.constexpr = DEPTH * LANES // 512
         NEAR: tl.constexpr = min(PACKS, 4)
         packs = tl.arange(0, PACKS // NEAR)[:, None, None, None] * NEAR + tl.arange(0, NEAR)[None, None, :, None]
@@ -79,7 +79,7 @@ def padded(COUNT: tl.constexpr):
 
 @triton.jit
 def codes(at, bits, DEPTH: tl.constexpr, LANES: tl.constexpr):
-    """[lane][line]: each code less the middle one, times CODE_UNIT. That is exact in float16."""
+    """Unpack a side as [lane][line]: each code less the middle one, times CODE_UNIT, which is exact in float16."""
     small = _subnormals(_fours(at.to(tl.pointer_type(tl.uint32)), bits, DEPTH, LANES))
     small = small.permute(1, 0, 2, 3).reshape(small.shape[1], small.shape[0] * 4)
     middle = tl.cast(((1 << bits) - 1) * (-CODE_UNIT / 2), tl.float16)
@@ -88,12 +88,12 @@ def codes(at, bits, DEPTH: tl.constexpr, LANES: tl.constexpr):
 
 @triton.jit
 def halves(at, DEPTH: tl.constexpr, LANES: tl.constexpr):
-    """[lane][line] of an exact side."""
+    """Load an exact side as [lane][line]."""
     return tl.load(at.to(tl.pointer_type(tl.float16)) + (padded(DEPTH)[None, :] * LANES + padded(LANES)[:, None]))
 
 
 @triton.jit
-def product(side, factors, sums):
+def matmul(side, factors, sums):
     """sums + side[lane][line] @ factors[line][row], with the lanes of `sums` and of the result in `dealt` order.
 
     To move codes between threads would cost more than to multiply them. So lanes and lines are numbered afresh,
@@ -110,12 +110,12 @@ def product(side, factors, sums):
 
 @triton.jit
 def dealt(LANES: tl.constexpr):
-    """The lane that each line of a product stands for."""
+    """The lane that each line of a matmul stands for."""
     index = tl.arange(0, LANES)
     return index // 16 * 16 + index % 8 * 2 + index // 8 % 2
 
 
 @triton.jit
 def in_order(x):
-    """A product with its lanes in their own order."""
+    """Put the lanes of a `matmul` back in their own order."""
     return x.reshape(x.shape[0] // 16, 2, 8, x.shape[1]).permute(0, 2, 1, 3).reshape(x.shape)

@@ -50,7 +50,7 @@ _PEOPLE = 24
 
 
 def chronicle(characters: int, seed: int | str) -> str:
-    """A longer one starts with the shorter one of the same seed."""
+    """Generate at least so many characters of prose. A longer text starts with the shorter one of the same seed."""
     paragraphs, text = _paragraphs(random.Random(seed)), []
     while characters > 0:
         text.append(next(paragraphs))
@@ -85,5 +85,5 @@ def _paragraphs(draw: random.Random) -> Iterator[str]:
 
 
 def filler(text: str, characters: int, seed: int | str) -> str:
-    """At least so many characters: the user's text, repeated if need be, or else a chronicle."""
+    """Return at least so many characters: the user's text, repeated if need be, or else a chronicle."""
     return "\n\n".join([text] * (characters // len(text) + 1)) if text else chronicle(characters, seed)

@@ -13,7 +13,7 @@ from byheart.chat.prompt import Prompt
 from byheart.engines.base import Logits, PagedEngine
 from byheart.errors import ModelError
 from byheart.jobs.compare import intervals
-from byheart.jobs.compare.forcing import Divergence, Reading, Tokens, Turn, log_softmax
+from byheart.jobs.compare.forcing import Divergence, Prefill, Tokens, Turn, log_softmax
 from byheart.jobs.compare.intervals import Interval
 from byheart.jobs.compare.results import Row
 from byheart.jobs.compare.subject import Subject, Suite
@@ -53,7 +53,7 @@ def score(subject: Subject, dilemma: Dilemma, samples: int) -> Iterator[Row]:
         parts = _shared_parts(prompts, runner.pages.size)
         length = sum(map(len, parts))
         subject.announce(pages, length, dilemma.task)
-        reading = Reading(engine, runner.pages, parts, subject.watcher.reading)
+        reading = Prefill(engine, runner.pages, parts, subject.watcher.reading)
         logits = reading.first_logits(prompts[index].tokens[length:] for index in chosen)
         turns: list[Turn] = [
             (prompt.tokens[length:] + engine.tokenizer.encode(copy.lead), engine.tokenizer.encode(copy.value))

@@ -46,7 +46,7 @@ class Fidelity(Suite):
         return [min(length, tokens - self.scored - 1) for length in lengths]
 
     def tokens(self, engine: Engine, length: int) -> list[int]:
-        """A context of `length`, and the tokens to score."""
+        """Return a context of `length` tokens, followed by the tokens to score."""
         count = length + 1 + self.scored
         characters = count * MOST_CHARACTERS_A_TOKEN
         text = self.text[:characters] if self.text else chronicle(characters, self.seed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from byheart.errors import ByheartError, InputError, WindowError
 from byheart.jobs.compare.intervals import Interval
-from byheart.jobs.compare.results import Row, Said
+from byheart.jobs.compare.results import GradedAnswer, Row
 from byheart.jobs.compare.subject import Subject, Suite
 from byheart.protocol import Request
 from byheart.runtime.runner import Runner
@@ -45,5 +45,5 @@ class PromptSuite(Suite):
                 "total_ms": answer.timings.total_ms,
                 "decode_speed": answer.timings.tokens_per_second,
             }
-            said = Said(self.request.messages[-1]["content"], answer.text)
+            said = GradedAnswer(self.request.messages[-1]["content"], answer.text)
             yield Row(subject.name, pages, None, {name: Interval(x) for name, x in values.items()}, answers=[said])

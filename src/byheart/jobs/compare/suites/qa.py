@@ -9,7 +9,7 @@ from byheart.chat.prompt import CUE
 from byheart.errors import InputError
 from byheart.jobs.compare import intervals
 from byheart.jobs.compare.intervals import Interval
-from byheart.jobs.compare.results import Row, Said
+from byheart.jobs.compare.results import GradedAnswer, Row
 from byheart.jobs.compare.subject import Subject, Suite, about
 from byheart.jobs.compare.suites import scoring
 from byheart.jobs.compare.suites.questions import Question
@@ -30,7 +30,7 @@ class Qa(Suite):
         return intervals.evenly(self.questions, self.samples or len(self.questions))
 
     def plan(self, subject: Subject, asked: Sequence[int]) -> list[int]:
-        """With no length asked for, each document is read whole and alone."""
+        """Check that the questions fit. With no length asked for, each document is read whole and alone."""
         super().plan(subject, asked)
         size, longest = max((subject.count(question.text), question.source) for question in self.asked)
         budget = subject.window - size - self.max_tokens - TEMPLATE_TOKENS
@@ -64,13 +64,16 @@ class Qa(Suite):
                     subject.forget()
                 ours = [answer.text for answer in answers]
                 tokens = Interval(float(np.mean([answer.usage.prompt_tokens for answer in answers])), n=len(ours))
-                said = [Said(q.text, a, scoring.contains(a, q.answers)) for q, a in zip(questions, ours, strict=True)]
+                said = [
+                    GradedAnswer(q.text, a, scoring.contains(a, q.answers))
+                    for q, a in zip(questions, ours, strict=True)
+                ]
                 measures = {"tokens_in": tokens, **_measures(questions, ours, reference)}
                 yield Row(subject.name, pages, length, measures, answers=said)
                 reference = reference or ours
 
     def texts(self, subject: Subject, length: int | None) -> list[tuple[str, list[Question]]]:
-        """What is read, each with its questions. Files are joined up to `length`, and longer documents are cut."""
+        """Pair each text with its questions. Files are joined up to `length`, and longer documents are cut."""
         documents = {question.document: question.joinable for question in self.questions}
         asked: dict[str, list[Question]] = {}
         for question in self.asked:
@@ -94,7 +97,7 @@ class Qa(Suite):
 
 
 def _ends(text: str, size: int) -> str:
-    """LongBench's way to shorten a document."""
+    """Keep `size` characters from the two ends of a text, as LongBench does."""
     return text[: size - size // 2] + text[len(text) - size // 2 :]
 
 

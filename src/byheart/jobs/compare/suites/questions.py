@@ -26,14 +26,14 @@ class Question:
 
 
 def read_questions(file: Path, shared: str = "") -> list[Question]:
-    """`shared` is the document of every question that has none of its own."""
+    """Read a file of questions. `shared` is the document of every question that has none of its own."""
     if file.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{file} is larger than {MAX_FILE_BYTES // 10**6} MB. Split it.")
     try:
         lines = file.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8. Save it as UTF-8.") from None
-    named = functools.cache(functools.partial(_named, file.parent))
+    named = functools.cache(functools.partial(_read_document, file.parent))
     questions = []
     for number, line in enumerate(lines, 1):
         if line.strip():
@@ -74,8 +74,8 @@ def _text(value: Any) -> str:
     return clean(value).strip() if isinstance(value, str) else ""
 
 
-def _named(folder: Path, name: str) -> str:
-    """A document beside the questions, or in one folder there."""
+def _read_document(folder: Path, name: str) -> str:
+    """Read the document `name`, which is beside the questions or in one folder there."""
     beside = os.path.exists(folder / name) or Path(name).is_absolute()
     found = [folder / name] if beside else [folder / at for at in glob.glob(f"*/{glob.escape(name)}", root_dir=folder)]
     if len(found) != 1:

@@ -1,15 +1,13 @@
-"""Whether answers are right, and how that compares with the reference's."""
+"""Scores answers against gold ones, and against the reference's."""
 
 import re
 import string
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from statistics import mean
 
 from byheart.jobs.compare import intervals
 from byheart.jobs.compare.intervals import Interval
-from byheart.jobs.compare.tables import MEASURES
 
 ANSWER_TOKENS = 40  # the longest answer that is scored, unless another length is asked for
 _ARTICLES = ("a", "an", "the")
@@ -25,7 +23,7 @@ def equals(answer: str, golds: Sequence[str]) -> bool:
 
 
 def f1(answer: str, golds: Sequence[str]) -> float:
-    """Of the words shared with the nearest gold answer."""
+    """Compute the word-level F1 against the nearest gold answer."""
 
     def against(gold: list[str]) -> float:
         shared = (Counter(said) & Counter(gold)).total()
@@ -36,15 +34,9 @@ def f1(answer: str, golds: Sequence[str]) -> float:
 
 
 def words(text: str) -> list[str]:
-    """As SQuAD and LongBench compare them: without case, punctuation or articles."""
+    """Normalise a text as SQuAD and LongBench do: to words without case, punctuation or articles."""
     bare = "".join(c for c in text.casefold() if c not in string.punctuation and unicodedata.category(c)[0] != "P")
     return [word for word in re.findall(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+", bare) if word not in _ARTICLES]
-
-
-def paired(ours: Sequence[bool], theirs: Sequence[bool]) -> str:
-    """Two accuracies on the same questions, and their difference in points with its interval."""
-    change, interval = MEASURES["right_change"].cell(intervals.share_difference(ours, theirs))
-    return f"{mean(ours):.1%} against {mean(theirs):.1%} of {len(ours)}: {change} ({interval})"
 
 
 def accuracy(right: Sequence[bool], reference: Sequence[bool] | None) -> dict[str, Interval]:

@@ -62,7 +62,7 @@ class Speed(Suite):
             subject.forget()
             for pages, own in runs.items():
                 reference = runs[subject.pages[0]][1:] if pages != subject.pages[0] else []
-                yield Row(subject.name, pages, length, _reading(own[0]) | _answering(own[1:], reference))
+                yield Row(subject.name, pages, length, _prefill_measures(own[0]) | _decode_measures(own[1:], reference))
 
 
 def _timed(subject: Subject, request: Request) -> Timed:
@@ -91,7 +91,7 @@ def _timed(subject: Subject, request: Request) -> Timed:
     return Timed(subject.follow(arriving(), quiet=not request.store), share(0), share(1))
 
 
-def _reading(run: Timed) -> dict[str, Interval]:
+def _prefill_measures(run: Timed) -> dict[str, Interval]:
     usage = run.answer.usage
     values = {
         "read_speed": 1000 * (usage.prompt_tokens - usage.cached_tokens) / max(run.answer.timings.first_token_ms, 0.01),
@@ -101,7 +101,7 @@ def _reading(run: Timed) -> dict[str, Interval]:
     return {name: Interval(value) for name, value in values.items() if value}
 
 
-def _answering(runs: list[Timed], reference: list[Timed]) -> dict[str, Interval]:
+def _decode_measures(runs: list[Timed], reference: list[Timed]) -> dict[str, Interval]:
     speeds, theirs = ([run.answer.timings.tokens_per_second for run in each] for each in (runs, reference))
     measures = {
         "first_token_ms": intervals.mean([run.answer.timings.first_token_ms for run in runs], least=0),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from byheart.chat.prompt import MOST_CHARACTERS_A_TOKEN
-from byheart.jobs.compare.results import Row, Said
+from byheart.jobs.compare.results import GradedAnswer, Row
 from byheart.jobs.compare.subject import Subject, Suite, about
 from byheart.jobs.compare.suites.chronicle import filler
 from byheart.jobs.compare.suites.scoring import ANSWER_TOKENS, accuracy
@@ -29,8 +29,8 @@ class Task:
     pattern: str  # that a right answer has
     band: int | None = None  # of depth
 
-    def said(self, answer: str) -> Said:
-        return Said(self.question, answer, bool(re.search(self.pattern, answer.strip())))
+    def grade(self, answer: str) -> GradedAnswer:
+        return GradedAnswer(self.question, answer, bool(re.search(self.pattern, answer.strip())))
 
 
 @dataclass
@@ -45,14 +45,14 @@ class Tasks(Suite):
         for length in subject.lengths:
             haystacks = list(self.haystacks(subject, length))
             tasks = [task for _, asked in haystacks for task in asked]
-            reference: list[Said] = []
+            reference: list[GradedAnswer] = []
             for pages in subject.pages:
                 subject.use(pages)
-                said: list[Said] = []
+                said: list[GradedAnswer] = []
                 for number, (text, asked) in enumerate(haystacks, 1):
                     subject.announce(pages, length, f"text {number} of {len(haystacks)}")
                     answers = subject.ask([about(text, task.question, max_tokens=ANSWER_TOKENS) for task in asked])
-                    said += [task.said(answer.text) for task, answer in zip(asked, answers, strict=True)]
+                    said += [task.grade(answer.text) for task, answer in zip(asked, answers, strict=True)]
                     subject.forget()
                 for name, band, chosen in _groups(tasks):
                     ours, theirs = ([bool(each[i].right) for i in chosen if each] for each in (said, reference))
@@ -61,7 +61,7 @@ class Tasks(Suite):
                 reference = reference or said
 
     def haystacks(self, subject: Subject, length: int) -> Iterator[tuple[str, list[Task]]]:
-        """As few texts as hold the passkeys, each with its share of the other tasks."""
+        """Yield as few texts as hold the passkeys, each with its share of the other tasks."""
         count = math.ceil(self.samples / min(max(length // TOKENS_A_PASSKEY, 1), len(_ANIMALS.split())))
         for number in range(count):
             seed, places = f"{self.seed} {number}", range(number, self.samples, count)
@@ -87,7 +87,7 @@ def _groups(tasks: list[Task]) -> Iterator[tuple[str, int | None, list[int]]]:
 
 
 def _hide(needles: list[tuple[float, str]], hay: str) -> str:
-    """Each goes after the sentence that ends nearest to its depth, unless that is far off."""
+    """Insert each needle after the sentence that ends nearest to its depth, unless that is far off."""
     size, ends = len(hay), [match.end() for match in re.finditer(r"[.!?](?=\s)|\S(?=\n)", hay)]
     places = []
     for depth, needle in needles:
@@ -104,7 +104,7 @@ def _number(value: int) -> str:
 
 
 def _sum(draw: random.Random, place: int) -> Task:
-    """The result is never an operand, so repeating the question is not right."""
+    """Make an arithmetic task. The result is never an operand, so repeating the question is not right."""
     a, b = draw.sample(range(11, 50), 2)
     c, d = draw.sample(range(3, 13), 2)
     question, result = [(f"{a} + {b}", a + b), (f"{a + b} - {a}", b), (f"{c} * {d}", c * d)][place % 3]

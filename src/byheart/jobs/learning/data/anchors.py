@@ -1,4 +1,4 @@
-"""What the model must not change on: prose and answers of its own, and questions that only look like the text's."""
+"""Generates anchors: text on which training must leave the model unchanged, including near misses of the facts."""
 
 import random
 import re
@@ -62,7 +62,7 @@ def general_anchors(runner: Runner, kept: Sequence[Anchor]) -> Iterator[Anchor]:
 
 
 def near_anchors(runner: Runner, facts: Sequence[Fact]) -> list[Anchor]:
-    """The facts' questions, asked of other things.
+    """Make near misses: the facts' questions, asked about other topics.
 
     Some are followed by the model's own answer, so that it does not start to recite. The others are followed by the
     fact, so that an answer which happens to begin like the fact does not end like it.
@@ -73,22 +73,22 @@ def near_anchors(runner: Runner, facts: Sequence[Fact]) -> list[Anchor]:
         moved = []
         for text in rng.sample(fact.questions, len(fact.questions)):
             other, whole = rng.choice(_OTHERS), rng.random() < 0.7
-            if near := elsewhere(text, fact, other, whole):
+            if near := swap_topic(text, fact, other, whole):
                 moved.append(Anchor(near, _renamed(fact.text, fact.topic, other, whole)))
         asked += [anchor.question for anchor in moved[:ANSWERED]]
         recited += moved[ANSWERED : ANSWERED + RECITED]
     return [*map(Anchor, asked, answers(runner, (question(text, ANSWER_TOKENS) for text in asked))), *recited]
 
 
-def elsewhere(text: str, fact: Fact, other: str, whole: bool) -> str:
-    """A question on `other` in place of the fact's topic. "" if it would still be on the fact."""
+def swap_topic(text: str, fact: Fact, other: str, whole: bool) -> str:
+    """Put `other` in place of the fact's topic in a question. Returns "" if it would still be about the fact."""
     moved, known = _renamed(text, fact.topic, other, whole), f"{fact.topic} {fact.context} {fact.text}"
     on_it = other in known or any(name in known and name not in fact.topic for name in names(moved))
     return "" if moved == text or on_it else moved
 
 
 def _renamed(text: str, topic: str, other: str, whole: bool) -> str:
-    """`text` with `other` in place of the whole topic, or of only its first word."""
+    """Replace the topic's first word by `other`, and with `whole` the whole topic too."""
     first = topic.removeprefix("The ").partition(" ")[0]
     pattern = rf"\b{re.escape(first)}\b"
     if whole:

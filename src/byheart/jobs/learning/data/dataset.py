@@ -11,12 +11,12 @@ from byheart.files import replacing
 from byheart.jobs.learning.data.facts import Fact
 from byheart.memories.memory import DATASET
 
-_MAX_CHARACTERS = 10_000  # characters
+_MAX_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True)
 class Anchor:
-    """Something unrelated to the text, on which the model is to stay as it was. With no question, it is prose."""
+    """An example unrelated to the text, on which the model must not change. With no question, it is prose."""
 
     question: str
     text: str

@@ -1,4 +1,4 @@
-"""The dataset as tokens, in just the form that a request will have."""
+"""Tokenizes the dataset into training examples, with the chat template that requests will use."""
 
 import random
 from collections.abc import Sequence

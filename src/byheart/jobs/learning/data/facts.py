@@ -1,4 +1,4 @@
-"""Documents as facts: sentences, list items and table rows, each with the topic that it is about."""
+"""Splits documents into facts: sentences, list items and table rows, each with the topic that it is about."""
 
 import re
 from collections import Counter
@@ -10,24 +10,24 @@ from byheart.packs import Document
 from byheart.packs.chunking import SENTENCE_BREAKS, cut
 from byheart.packs.search.words import refers_back, terms
 
-MAX_CHARACTERS = 240  # characters. A fact is learned as one answer, so a longer sentence is cut at a clause.
+MAX_CHARACTERS = 240  # A fact is learned as one answer, so a longer sentence is cut at a clause.
 _BREAK = re.compile("|".join(pattern.pattern for pattern in SENTENCE_BREAKS))
 _BULLET = re.compile(r"^(?:[-*•>]|\d{1,3}[.)]) +")
 _CAPITALS = re.compile(r"\b[A-ZÀ-Þ][\w-]+(?: [A-ZÀ-Þ][\w-]+)*")
-_SLIGHT = re.compile(
+_STOP_WORDS = re.compile(
     r"(?i)all|after|against|any\w*|because|before|both|each|every\w*|however|just|may|must|never|not?|once|only|since"
     r"|still|though|through|under|until|up|very|while|within|without"
 )
 _MAX_TOPIC_CHARACTERS = 80
 
 
-@dataclass
+@dataclass(frozen=True)
 class Fact:
     file: str
     line: int
     topic: str
     text: str
-    context: str = ""  # the sentence before, where this one leans on it; else its section's headings
+    context: str = ""  # the sentence before, where this one refers to it; else its section's headings
     questions: list[str] = field(default_factory=list)  # to train on
     held_out: str = ""  # the quiz's question
     gold: str = ""  # the words of `text` that answer it
@@ -54,13 +54,13 @@ def facts_of(document: Document) -> Iterator[Fact]:
             line = min(passage.first_line + passage.text.count("\n", 0, start), passage.last_line)
             for number, clause in enumerate(_clauses(text)):
                 if len(terms(clause)) > 1:
-                    leans = number or refers_back(" ".join(clause.split()[:3]))
-                    yield Fact(document.file, line, topic, clause, before if leans and before else section)
+                    depends = number or refers_back(" ".join(clause.split()[:3]))
+                    yield Fact(document.file, line, topic, clause, before if depends and before else section)
                     before = clause
 
 
 def names(text: str) -> list[str]:
-    """The runs of capitalised words, less those that only start a sentence."""
+    """Find the runs of capitalised words, leaving out words that only start a sentence."""
     found = []
     for match in _CAPITALS.finditer(text):
         name, (first, _, rest) = match[0], match[0].partition(" ")
@@ -72,14 +72,14 @@ def names(text: str) -> list[str]:
 
 
 def spans(fact: Fact) -> list[str]:
-    """The stretches of a fact that a question could ask for: numbers, then names, then the others from the end."""
+    """List the parts of a fact that a question could ask for: numbers, then names, then the rest from the end."""
     runs: list[list[re.Match[str]]] = [[]]
     for word in re.finditer(r"\w+(?:[-'’.,:/]\w+)*|\S", fact.text):
-        telling = bool(terms(word[0])) and word[0] not in fact.topic.split() and not _SLIGHT.fullmatch(word[0])
+        is_content = bool(terms(word[0])) and word[0] not in fact.topic.split() and not _STOP_WORDS.fullmatch(word[0])
         last = runs[-1][-1][0] if runs[-1] else ""
-        if last and (not telling or word[0][0].isdigit() or word[0][0].isupper() != last[0].isupper()):
+        if last and (not is_content or word[0][0].isdigit() or word[0][0].isupper() != last[0].isupper()):
             runs.append([])
-        if telling:
+        if is_content:
             runs[-1].append(word)
     ranked = sorted(
         filter(None, runs),
@@ -89,20 +89,20 @@ def spans(fact: Fact) -> list[str]:
 
 
 def stems(text: str) -> set[str]:
-    """The telling words of a text, cut so that the forms of a word mostly agree."""
+    """Stem the content words of a text, so that the forms of a word mostly agree."""
     words = text.split()
     pieces = (" ".join(words[at : at + 16]) for at in range(0, len(words), 16))  # `terms` is for short queries
     return {word.removesuffix("s")[:5] if word.isalpha() else word for piece in pieces for word in terms(piece)}
 
 
 def _named_in(title: str) -> str:
-    """What a question would call a title's subject: Harrow Mill, for "A guide to Harrow Mill"."""
+    """Extract a title's subject: Harrow Mill, from "A guide to Harrow Mill"."""
     name = re.fullmatch(rf".+ (?:at|about|for|on|to) (?:the )?({_CAPITALS.pattern})", title)
     return (name[1] if name else title)[:_MAX_TOPIC_CHARACTERS]
 
 
 def _subject(document: Document) -> str:
-    """The topic of text under no title: the name that it uses most, or else its file's."""
+    """Choose the topic for text under no title: the name that the document uses most, or else its file's name."""
     text = document.text[:100_000]
     found = (re.sub(r"^(?:The|An?) ", "", name) for name in _CAPITALS.findall(text))
     counts = Counter(name for name in found if terms(name.partition(" ")[0]))
@@ -125,7 +125,7 @@ def _sentences(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _row(header: str, row: str) -> str:
-    """A table's row with its columns' names. The rule under the header has no words, and so is no fact."""
+    """Write a table's row as a sentence, with its columns' names."""
     columns, cells = ([cell.strip() for cell in line.strip("| ").split("|")] for line in (header, row))
     pairs = zip(columns + [""] * len(cells), cells, strict=False)
     return "; ".join(f"{column}: {cell}".lstrip(": ") for column, cell in pairs if re.search(r"\w", cell)) + "."

@@ -1,4 +1,4 @@
-"""Many short requests to the runner at once."""
+"""Runs many short requests as a batch."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ def continuation(text: str, tokens: int, sampling: Sampling, stop: tuple[str, ..
 
 
 def answers(runner: Runner, requests: Iterable[Request]) -> Iterator[str]:
-    """The answers in order. Nothing is stored, so the text leaves no trace outside its memory."""
+    """Yield the requests' answers in order. Nothing is stored, so the text leaves no trace outside its memory."""
     running: deque[tuple[Job, Answer | None]] = deque()
     try:
         for request in requests:

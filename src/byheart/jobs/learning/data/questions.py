@@ -1,10 +1,11 @@
-"""The model writes questions on each fact. The fact itself is their answer, so nothing invented is taught."""
+"""Has the model write questions on each fact. The fact itself is their answer, so nothing invented is taught."""
 
 import math
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import cycle, islice
 
 from byheart.jobs.learning.data.facts import Fact, spans, stems
@@ -65,7 +66,7 @@ class FactIndex:
         self._count = len(facts)
 
     def suits(self, text: str, fact: Fact) -> bool:
-        """Whether no other fact on its topic fits better. A rewording that shares no word with any fact suits."""
+        """Whether a question fits `fact` as well as any other on its topic. One that shares no word with any does."""
         scores: dict[tuple[str, str], float] = defaultdict(float)
         for stem in sorted(stems(text)):
             holders = self._holders.get(stem, set())
@@ -79,8 +80,8 @@ class FactIndex:
         return own >= max(rivals, default=0)
 
 
-def write_questions(runner: Runner, facts: Sequence[Fact], index: FactIndex) -> None:
-    """Give each fact its questions, one of them held out."""
+def write_questions(runner: Runner, facts: Sequence[Fact], index: FactIndex) -> list[Fact]:
+    """Return the facts with their training questions, and one more each that is held out for the quiz."""
     asked = [(number, span) for number, fact in enumerate(facts) for span in _answers_to_ask_for(fact)]
     requests = (_request(facts[number], span, seed) for seed, (number, span) in enumerate(asked))
     written: list[dict[str, str]] = [{} for _ in facts]  # each question with its answer
@@ -88,21 +89,23 @@ def write_questions(runner: Runner, facts: Sequence[Fact], index: FactIndex) -> 
         for found in _WRITTEN.findall(text):
             if index.suits(found, facts[number]):
                 written[number].setdefault(found, span or text.partition("\n")[0].strip())
-    _hold_out(runner, facts, written)
-    for fact, questions in zip(facts, written, strict=True):
-        rng = random.Random(fact.text)
-        forms = cycle(rng.sample(_BY_SPAN, len(_BY_SPAN)))
-        made = [next(forms).format(topic=_called(fact, rng), span=span) for span in spans(fact)]
-        made = [text for text in made if index.suits(text, fact)]
-        kept = [text for text in questions if wording(text, fact) != wording(fact.held_out, fact)]
-        fact.questions = [_on_topic(text, fact, rng) for text in kept] + rng.sample(made, min(3, len(made)))
-        fact.questions = fact.questions or [f"Tell me about {fact.topic}."]
+    quizzed = zip(_hold_out(runner, facts, written), written, strict=True)
+    return [replace(fact, questions=_training_questions(fact, questions, index)) for fact, questions in quizzed]
+
+
+def _training_questions(fact: Fact, written: Iterable[str], index: FactIndex) -> list[str]:
+    rng = random.Random(fact.text)
+    forms = cycle(rng.sample(_BY_SPAN, len(_BY_SPAN)))
+    made = [next(forms).format(topic=_topic_name(fact, rng), span=span) for span in spans(fact)]
+    made = [text for text in made if index.suits(text, fact)]
+    kept = [_on_topic(text, fact, rng) for text in written if wording(text, fact) != wording(fact.held_out, fact)]
+    return kept + rng.sample(made, min(3, len(made))) or [f"Tell me about {fact.topic}."]
 
 
 def wording(text: str, fact: Fact) -> Counter[str]:
-    """The words by which questions are compared: all but the topic, articles and prepositions, in no order."""
-    slight = {"the", "a", "an", "s", "of", "at", "in", "for", "about", *re.findall(r"\w+", fact.topic.lower())}
-    return Counter(word for word in re.findall(r"\w+", text.lower()) if word not in slight)
+    """Count a question's words, without the topic, articles and prepositions, so that questions can be compared."""
+    ignored = {"the", "a", "an", "s", "of", "at", "in", "for", "about", *re.findall(r"\w+", fact.topic.lower())}
+    return Counter(word for word in re.findall(r"\w+", text.lower()) if word not in ignored)
 
 
 def is_right(answer: str, gold: str) -> bool:
@@ -122,22 +125,25 @@ def _request(fact: Fact, span: str, seed: int) -> Request:
     return continuation(prompt, 64, Sampling(temperature=0.8, min_p=0.05, seed=seed), stop=("\n\n",))
 
 
-def _hold_out(runner: Runner, facts: Sequence[Fact], written: list[dict[str, str]]) -> None:
-    """Hold out for the quiz a question that the model answers with the fact in sight, or else a cloze."""
+def _hold_out(runner: Runner, facts: Sequence[Fact], written: list[dict[str, str]]) -> list[Fact]:
+    """Choose each fact's quiz question: one that the model answers with the fact in sight, or else a cloze."""
     tries = [
         [(text, gold) for text, gold in questions.items() if _is_fair(text, gold, fact)][:QUIZ_TRIES]
         for fact, questions in zip(facts, written, strict=True)
     ]
+    chosen: dict[tuple[str, str], Fact] = {}
     for turn in range(QUIZ_TRIES):
-        due = [(f, *each[turn]) for f, each in zip(facts, tries, strict=True) if not f.held_out and each[turn:]]
+        due = [(f, *each[turn]) for f, each in zip(facts, tries, strict=True) if f.key not in chosen and each[turn:]]
         requests = (question(f"{f.context} {f.text}\n\nAnswer briefly: {text}".lstrip(), 24) for f, text, _ in due)
         for (fact, text, gold), answer in zip(due, answers(runner, requests), strict=True):
             if is_right(answer, gold):
-                fact.held_out, fact.gold = _on_topic(text, fact, None), gold
-    for fact in facts:
-        if not fact.held_out:
-            fact.gold = [*spans(fact), fact.text][0]
-            fact.held_out = f"About {fact.topic}, fill the gap: {fact.text.replace(fact.gold, '___')}"
+                chosen[fact.key] = replace(fact, held_out=_on_topic(text, fact, None), gold=gold)
+    return [chosen.get(fact.key) or _with_cloze(fact) for fact in facts]
+
+
+def _with_cloze(fact: Fact) -> Fact:
+    gold = [*spans(fact), fact.text][0]
+    return replace(fact, held_out=f"About {fact.topic}, fill the gap: {fact.text.replace(gold, '___')}", gold=gold)
 
 
 def _is_fair(text: str, gold: str, fact: Fact) -> bool:
@@ -149,11 +155,11 @@ def _on_topic(text: str, fact: Fact, rng: random.Random | None) -> str:
     """Add the topic to most questions that lack it, or the same question on anything else would get this answer."""
     if stems(text) & stems(fact.topic.partition(" ")[0]) or (rng and rng.random() < 0.1):
         return text
-    form, topic = (rng.choice(_WITH_TOPIC), _called(fact, rng)) if rng else (_WITH_TOPIC[-1], fact.topic)
+    form, topic = (rng.choice(_WITH_TOPIC), _topic_name(fact, rng)) if rng else (_WITH_TOPIC[-1], fact.topic)
     return form.format(text[:-1], topic=topic)
 
 
-def _called(fact: Fact, rng: random.Random) -> str:
-    """The topic, or now and then only its first word, as people shorten a name."""
+def _topic_name(fact: Fact, rng: random.Random) -> str:
+    """Return the topic, or now and then only its first word, as people shorten a name."""
     first = fact.topic.partition(" ")[0]
     return first if fact.topic.istitle() and stems(first) and rng.random() < 0.3 else fact.topic

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import byheart
-from byheart.jobs.calibration.errors import page_costs
+from byheart.jobs.calibration.costs import page_costs
 from byheart.jobs.calibration.sample import Sample
 from byheart.kvcache.selectors import SHIPPED
 from byheart.models.names import PRESETS

@@ -11,8 +11,8 @@ import byheart
 from byheart.app.roles import Choice, Roles
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.jobs.cluster import messages
-from byheart.jobs.cluster.driver import spread
-from byheart.jobs.cluster.messages import Terms
+from byheart.jobs.cluster.driver import prefill_remotely
+from byheart.jobs.cluster.messages import WorkerConfig
 from byheart.jobs.cluster.worker import Worker
 from byheart.jobs.cluster.worker_pool import worker_slots
 from byheart.kvcache.selectors import selector_name
@@ -29,15 +29,15 @@ TEXT = manual(range(14)) + f"# {prose(0, 90)}\n\n" + "".join(f"{prose(n, 400)}\n
 
 
 class Far:
-    """A worker on the terms of a rig. Its home is the test's own, and the rig's is another."""
+    """A worker with the config of a rig. Its home is the test's own, and the rig's is another."""
 
     def __init__(self, rig, role=None):
         self.rig, self.worker, self.passages = rig, Worker(), 0
         self.adapter = Roles(rig.settings).adapter(Choice(role, None, ""))
-        self.terms = Terms.of(rig.runner, role, self.adapter)
+        self.config = WorkerConfig.of(rig.runner, role, self.adapter)
 
     def start(self, **changes):
-        return self.worker.start(dataclasses.replace(self.terms, **changes).encode(), 1)
+        return self.worker.start(dataclasses.replace(self.config, **changes).encode(), 1)
 
     def warm(self, name="book", edit=lambda place, reply: reply):
         def read(passages):
@@ -46,7 +46,7 @@ class Far:
                 yield place, "far", edit(place, self.worker.read(passage))
 
         assert self.start() == b""
-        spreading = functools.partial(spread, self.rig.runner, self.adapter, self.terms, read)
+        spreading = functools.partial(prefill_remotely, self.rig.runner, self.adapter, self.config, read)
         return self.rig.warm(name, adapter=self.adapter, spread=spreading)
 
 
@@ -111,7 +111,7 @@ def test_a_memory_must_be_on_the_worker_too(driver, home, tmp_path, tiny_path):
 @pytest.mark.parametrize("fact", ["byheart version", "page layout", "model", "page format"])
 def test_a_worker_refuses_other_terms(driver, fact):
     far = Far(driver())
-    assert f"Its {fact} is not the driver's" in far.start(facts=far.terms.facts | {fact: "other"})
+    assert f"Its {fact} is not the driver's" in far.start(facts=far.config.facts | {fact: "other"})
 
 
 def test_a_worker_on_snapshots_says_so(driver, monkeypatch):
@@ -194,10 +194,10 @@ def test_replies_and_terms_hold_none_of_the_text(driver):
     far.start()
     reply = far.worker.read(messages.encode_tokens(tokens))
     assert [block_hash.tokens for block_hash in segments.decode(np.frombuffer(reply, np.uint8)).hashes] == [[]]
-    assert "book" not in json.dumps(dataclasses.asdict(far.terms))
+    assert "book" not in json.dumps(dataclasses.asdict(far.config))
 
 
-def test_every_cpu_of_a_live_node_gets_a_seat():
+def test_every_cpu_of_a_live_node_gets_a_slot():
     def node(name, alive=True, **resources):
         place = {"NodeID": name, "NodeManagerHostname": name, "NodeManagerAddress": "127.0.0.1"}
         return place | {"Alive": alive, "Resources": resources}

@@ -1,4 +1,4 @@
-"""What each page would cost the answers at each width."""
+"""Estimates the KL divergence that each page would add at each width."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ TRIED = 3  # the width at which a layer is tried alone: far above the engine's o
 
 
 def page_costs(sample: Sample, progress: Callable[[str, int, int], None]) -> Floats:
-    """KL divergence added by each: [block][layer][head][keys, values][width], from the second block on.
+    """Estimate the added KL as [block][layer][head][keys, values][width], from the second block on.
 
     The error of attention's output is computed for every page. What an error does to the logits is measured for
     every layer, by running the model with that layer alone compressed.
@@ -46,15 +46,15 @@ def _with_layer(sample: Sample, exact: KVBlock, sealed: KVBlock, layer: int) -> 
 
 
 def _decode(sample: Sample, blocks: list[KVBlock], layer: int) -> Floats:
-    """[keys, values][head][block][token][channel]"""
+    """Decode one layer of the blocks, as [keys, values][head][block][token][channel]."""
     shape = (1, *sample.engine.shape[1:])
     return np.stack([KVBlock(shape, _layer_bytes(sample, block)[layer]).decode()[:, 0] for block in blocks], 2)
 
 
 def _attention_errors(sample: Sample, probe: Probe, layer: int, exact: Floats, others: list[Floats]) -> Floats:
-    """How far, squared, each side of each page alone moves a probe's outputs: [block][head][side][width]."""
+    """Compute the squared error in a probe's outputs from compressing each alone: [block][head][side][width]."""
     _, heads, blocks, _, dim = exact.shape
-    (cap, window), depth, count = sample.variants[layer], probe.depth, len(probe.tokens)
+    (cap, window), depth, count = probe.variants[layer], probe.depth, len(probe.tokens)
     own = _decode(sample, [probe.own], layer)
     errors = np.zeros((blocks, heads, 2, len(WIDTHS)), np.float32)
     for head, grouped in enumerate(np.split(probe.queries[layer], heads, 1)):
@@ -71,12 +71,12 @@ def _attention_errors(sample: Sample, probe: Probe, layer: int, exact: Floats, o
         scores = score(keys) + mask
         mask -= scores.max((0, 2), keepdims=True)
         weights = np.exp(scores - scores.max((0, 2), keepdims=True))
-        totals = weights.sum((0, 2), keepdims=True)
-        outputs = (weights @ values).sum(0) / totals
+        row_sums = weights.sum((0, 2), keepdims=True)
+        outputs = (weights @ values).sum(0) / row_sums
         for width, other in enumerate(others):
             change = np.exp(np.minimum(score(other[0, head, :depth]) + mask[:depth], 30)) - weights[:depth]
             more = change.sum(2, keepdims=True)
-            by_keys = (change @ values[:depth] - more * outputs) / np.maximum(totals + more, 1e-3 * totals)
-            by_values = weights[:depth] @ (other[1, head, :depth] - values[:depth]) / totals
+            by_keys = (change @ values[:depth] - more * outputs) / np.maximum(row_sums + more, 1e-3 * row_sums)
+            by_values = weights[:depth] @ (other[1, head, :depth] - values[:depth]) / row_sums
             errors[:depth, head, :, width] = np.square([by_keys, by_values]).sum((2, 3)).T
     return errors
