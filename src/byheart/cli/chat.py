@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,7 +15,7 @@ from byheart.cli.output import print_json, print_table, say, tell, tell_skipped
 from byheart.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
-    from byheart.app.host import Host, Options
+    from byheart.app.host import Host
     from byheart.app.open_chat import OpenChat
     from byheart.store import Chat, Chats
 
@@ -23,6 +23,7 @@ app = typer.Typer(help="Saved chats.")
 _ENDINGS = ("/exit", "/quit")
 
 
+@options.with_sampling
 def chat(
     resume: Annotated[str | None, typer.Option(metavar="NAME", help="Go on with this chat, or start it.")] = None,
     files: options.Files = None,
@@ -33,13 +34,6 @@ def chat(
     model: options.ModelName = None,
     role: options.Role = None,
     system: options.System = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    top_k: options.TopK = None,
-    min_p: options.MinP = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
     pages: options.Pages = None,
     passages: options.Passages = None,
     together: options.Together = False,
@@ -47,12 +41,13 @@ def chat(
     gpu_layers: options.GpuLayers = None,
     no_store: options.NoStore = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each answer as one line of JSON.")] = False,
+    **sampling: Any,
 ) -> None:
     """Talk with a model, one line a turn. Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat."""
     from byheart.app.open_chat import OpenChat
     from byheart.app.packs.manager import open_packs
     from byheart.app.roles import AUTO
-    from byheart.models import parse_name
+    from byheart.engines.registry import parse_name
     from byheart.packs.parsing.folders import read_by_path
 
     opened = OpenChat(_chats(), resume)
@@ -66,26 +61,21 @@ def chat(
         opened.attach(documents)
         tell_skipped(skipped)
     settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
-    asked: Options = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "top_k": top_k}
-    asked.update(
-        {"min_p": min_p, "seed": seed, "whole": whole, "stop": stop, "system": talk.system, "packs": talk.packs}
-    )
     if role and role != talk.role:
         talk.role, talk.model = role, ""  # the new role may be on another model
     if memory and memory != talk.memory:
         talk.memory, talk.model = memory, ""  # and so may the new memory
-    talk.model, asked["memory"] = model or talk.model, talk.memory
+    talk.model = model or talk.model
     with open_host(talk.model or None, no_store, together, **settings) as host:
+        talk.role = talk.role or host.settings.role
         open_packs([host.pack_store], talk.packs)  # a wrong name is better refused before the first question
-        talk.role = asked["role"] = talk.role or host.settings.role
         keep = remembering(host, talk.memory, talk.role) if remember else None
         if (talk.role or "").casefold() != AUTO:  # routed questions may each go to another model
-            choice = host.roles.with_memory(host.roles.choose(talk.role, ""), talk.memory, host.model)
-            host.roles.adapter(choice, download=True)  # as is a memory or adapter that does not fit
-            with host.runner(choice) as runner:
-                chosen = parse_name(runner.settings.model)
-            talk.model = chosen.name if chosen.engine == "llamacpp" else f"{chosen.engine}:{chosen.name}"
-        said, saved = _converse(host, opened, asked, as_json)
+            setup = host.resolver.resolve(host.roles.choose(talk.role, ""), memory=talk.memory, model=host.model)
+            host.resolver.adapter(setup, download=True)  # as is a memory or adapter that does not fit
+            with host.runner(setup):
+                talk.model = str(parse_name(setup.settings.model))
+        said, saved = _converse(host, opened, {"whole": whole, **sampling}, as_json)
         # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
         if keep and said:
             keep(said)
@@ -93,7 +83,7 @@ def chat(
         tell(f"Saved. Go on with: byheart chat --resume {talk.name!r}")
 
 
-def _converse(host: "Host", opened: "OpenChat", asked: "Options", as_json: bool) -> tuple[list[str], bool]:
+def _converse(host: "Host", opened: "OpenChat", asked: dict[str, Any], as_json: bool) -> tuple[list[str], bool]:
     """Take turns until the input ends. Returns what was said, and whether that is saved."""
     from byheart.app.removal import purging
     from byheart.chat.chunks import chat_tag
@@ -127,13 +117,14 @@ def _converse(host: "Host", opened: "OpenChat", asked: "Options", as_json: bool)
     return said, saving and bool(said)
 
 
-def _take_turn(host: "Host", talk: "Chat", line: str, asked: "Options", as_json: bool) -> list[dict[str, str]]:
+def _take_turn(host: "Host", talk: "Chat", line: str, asked: dict[str, Any], as_json: bool) -> list[dict[str, str]]:
     """The question and its answer, or nothing if there is no answer."""
     import json
 
     question = {"role": "user", "content": line}
+    saved = {"role": talk.role, "memory": talk.memory, "system": talk.system, "packs": talk.packs, "texts": talk.files}
     try:
-        job = host.submit([*talk.messages, question], {**asked, "texts": talk.files}, talk.name)
+        job = host.submit([*talk.messages, question], {**asked, **saved}, talk.name)
         answer = follow(job, streaming=not as_json)
     except InputError as error:
         if not sys.stdin.isatty():

@@ -1,14 +1,57 @@
-"""byheart models"""
+"""byheart models, and byheart calibrate"""
 
 import dataclasses
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from byheart.cli import options
-from byheart.cli.output import print_fields, print_json, print_table, say, size, tell, tell_loading
+from byheart.cli.output import Meter, print_fields, print_json, print_table, say, size, tell, tell_loading, tell_skipped
+
+if TYPE_CHECKING:
+    from byheart.engines.backend import Backend
 
 app = typer.Typer(help="Presets, and the models on this machine.")
+
+
+def calibrate(
+    model: options.ModelName = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--file", "-f", metavar="PATH", help="Text like yours. Without any, the model writes some. Repeatable."
+        ),
+    ] = None,
+    tokens: Annotated[
+        int, typer.Option(min=384, max=16384, help="How much to train on. As much again is for trying.")
+    ] = 3072,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a model's page selector, for --pages quality and small, and show what it gains."""
+    from byheart.jobs.calibration import job
+    from byheart.packs import read_paths
+    from byheart.settings import load_settings
+
+    documents, skipped = read_paths(files) if files else ([], [])
+    tell_skipped(skipped)
+    text = "\n\n".join(document.text for document in documents)
+    with Meter() as meter:
+        made = job.calibrate(load_settings(model=model, threads=threads), text, tokens, meter, tell_loading)
+    if as_json:
+        return print_json(dataclasses.asdict(made))
+    rows = [
+        [trial.pages, trial.kind, f"{trial.bits:.2f}", f"{trial.kl:.5f}", trial.saving and f"{trial.saving:.0%}"]
+        for trial in sorted(made.trials, key=lambda trial: trial.bits)
+    ]
+    print_table(["pages", "chosen by", "bits", "KL", "bytes saved at equal KL"], rows, empty="")
+    say(
+        f"\nTried on {made.tokens:,} tokens that it was not trained on. Wrote {', '.join(made.profiles)} to {made.file}"
+    )
+    if "default" not in made.profiles:
+        say("The selector did not beat k5v4 in both bits and KL, so k5v4 stays this model's default.")
+    return None
 
 
 @app.command("list")
@@ -27,10 +70,7 @@ def list_models(as_json: options.Json = False) -> None:
 @app.command()
 def show(name: str, as_json: options.Json = False) -> None:
     """Describe a model that is on this machine."""
-    from byheart.app.model_files import describe
-    from byheart.settings import load_settings
-
-    (print_json if as_json else print_fields)({"name": name, **describe(name, load_settings().home)})
+    (print_json if as_json else print_fields)({"name": name, **_backend(name).describe()})
 
 
 @app.command()
@@ -38,22 +78,22 @@ def pull(
     name: Annotated[str, typer.Argument(help="[default: the default model]")] = "", as_json: options.Json = False
 ) -> None:
     """Download and convert a model now, instead of on first use. Prints its path."""
-    from byheart import models
-    from byheart.app.model_files import fetch
-    from byheart.settings import load_settings
-
-    settings = load_settings(model=name or None)
-    name, path = models.parse_name(settings.model).name, fetch(settings.model, settings.home, tell_loading)
+    backend = _backend(name or None, download=True)
+    name, path = backend.name, backend.locate()
     return print_json({"name": name, "path": path}) if as_json else say(str(path))
 
 
 @app.command()
 def remove(name: str, as_json: options.Json = False) -> None:
     """Remove a model that byheart converted."""
-    from byheart.app import model_files
-    from byheart.settings import load_settings
-
-    model_files.remove(name, load_settings().home)
+    _backend(name).remove()
     tell(f"Removed the model {name!r}.")
     if as_json:
         print_json({"removed": [name]})
+
+
+def _backend(name: str | None, *, download: bool = False) -> "Backend":
+    from byheart.engines.registry import find_backend
+    from byheart.settings import load_settings
+
+    return find_backend(load_settings(model=name), download=download, progress=tell_loading)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from byheart import models
 from byheart.app.packs.manager import Report
 from byheart.engines.base import PagedEngine
+from byheart.engines.registry import find_backend
 from byheart.errors import InputError, ModelError
 from byheart.files import replacing
 from byheart.jobs.calibration.costs import page_costs
@@ -52,7 +52,7 @@ def calibrate(
     settings: Settings, text: str, tokens: int, progress: Report, loading: Callable[[str], None]
 ) -> Calibration:
     """Train selectors on the start of `text`, evaluate them on its end and save them. With no text, write one."""
-    if models.parse_name(settings.model).engine == "ollama":
+    if not find_backend(settings).local:
         raise ModelError("Ollama keeps no pages, so there is nothing to calibrate. Name the model's GGUF file instead.")
     on_cpu = {"gpu_layers": 0, "device": "cpu", "hook": True, "snapshots": False}  # where the kernel shows its queries
     settings = settings.model_copy(update={**on_cpu, "pages": "exact", "store": False})

@@ -1,4 +1,4 @@
-"""`byheart packs warm --ray`."""
+"""Warms packs with a cluster's help, for `byheart packs warm --ray`."""
 
 import functools
 import time
@@ -7,7 +7,8 @@ from contextlib import closing
 
 from byheart.app.host import Host
 from byheart.app.packs.manager import Estimate, Pack, Report, warm_packs
-from byheart.app.pool import local, require_local
+from byheart.app.pool import local
+from byheart.engines.registry import require_local
 from byheart.jobs.cluster.connection import connected
 from byheart.jobs.cluster.driver import prefill_remotely
 from byheart.jobs.cluster.messages import WorkerConfig
@@ -23,16 +24,16 @@ def warm(
     announce: Callable[[Estimate], None] | None = None,
 ) -> Iterator[Pack]:
     """Prefill packs as `Host.warm` does, with their passages computed by the cluster at `address`."""
-    choice, tell = host.reading_role(role), host.progress or (lambda _: None)
-    settings = host.roles.settings(choice)
+    setup, tell = host.resolver.resolve(host.roles.for_reading(role)), host.progress or (lambda _: None)
+    settings = setup.settings
     require_local(settings, "Reading ahead")
     began = time.time()
     packs = [host.pack_store.open(name) for name in names]
-    with connected(address), host.runner(choice) as leased:
-        runner, adapter = local(leased, "Reading ahead"), host.roles.adapter(choice, download=True)
+    with connected(address), host.runner(setup) as leased:
+        runner, adapter = local(leased, "Reading ahead"), host.resolver.adapter(setup, download=True)
         for pack in filter(runner.prompter.takes_whole, packs):
             tell(f"The pack {pack.name!r} is short, so it is one text, which this machine reads.")
-        config = WorkerConfig.of(runner, choice.role, adapter)
+        config = WorkerConfig.of(runner, setup.choice.role, adapter)
         with closing(WorkerPool(config.encode(), settings.threads, tell)) as workers:
             read = functools.partial(prefill_remotely, runner, adapter, config, workers.read, began=began)
             yield from warm_packs(

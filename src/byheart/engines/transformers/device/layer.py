@@ -35,7 +35,7 @@ class Layer:
         return table
 
 
-class Backend(Protocol):
+class AttentionBackend(Protocol):
     def begin(self, runs: Sequence[ReservedRun], group: int) -> Hashable:
         """Start a batch. Returns all that its launches depend on besides device memory, or None for no replay."""
 
