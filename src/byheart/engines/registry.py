@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from byheart.engines.backend import Backend
 from byheart.engines.base import Engine
+from byheart.engines.ternary.detection import folder_of, is_ternary
 from byheart.errors import InputError
 from byheart.models.names import DEFAULT_MODEL, PRESETS
-from byheart.models.ternary import folder_of, is_ternary
 from byheart.settings import Settings
 
 # The `Backend` for each prefix of `engine:name`. Its package is imported when a model needs it.
 ENGINES = {
     "llamacpp": "byheart.engines.llamacpp:LlamaCppBackend",
     "transformers": "byheart.engines.transformers:TransformersBackend",
-    "ternary": "byheart.engines.ternary:TernaryBackend",
+    "ternary": "byheart.engines.ternary.backend:TernaryBackend",
     "ollama": "byheart.ollama:OllamaBackend",
 }
 DEFAULT_ENGINE = "llamacpp"

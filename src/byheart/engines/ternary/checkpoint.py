@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from byheart.engines.ternary.detection import CONFIG
 from byheart.errors import ModelError
 from byheart.models.safetensors import FLOATS, Tensor, read_tensors
-from byheart.models.ternary import CONFIG
 
 Floats = NDArray[np.float32]
 Packed = tuple[NDArray[np.uint8], Floats]  # bytes [row][column / 4][base], and each base's scale

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from byheart.engines.ternary.detection import ARCHITECTURES, CONFIG
 from byheart.errors import ModelError
 from byheart.models.safetensors import read_json
-from byheart.models.ternary import ARCHITECTURES, CONFIG
 
 MAX_HEAD_SIZE = 256  # that pages hold
 _MAX_SIZE = 2**21  # of any size, and half of what the kernels take

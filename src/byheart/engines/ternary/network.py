@@ -10,8 +10,8 @@ from byheart._ternary import Matrix, Operations
 from byheart.engines.base import Logits, Step
 from byheart.engines.ternary.checkpoint import Checkpoint, Floats, Int16Matrix, Packed
 from byheart.engines.ternary.config import Config
+from byheart.engines.ternary.detection import CONFIG
 from byheart.errors import ModelError
-from byheart.models.ternary import CONFIG
 
 _EPSILON = 1e-5
 _MAX_ACTIVATION = 1e15  # beyond it, an RMSNorm's sum of squares may overflow

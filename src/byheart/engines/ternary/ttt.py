@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from byheart.engines.base import MOST_LOGITS, Adapter, Logits, SnapshotEngine, Step, Tokenizer
 from byheart.engines.ternary.checkpoint import Floats
+from byheart.engines.ternary.detection import CONFIG
 from byheart.engines.ternary.network import Mixer, Network
 from byheart.engines.ternary.states import States, read_states
 from byheart.errors import InputError, ModelError
-from byheart.models.ternary import CONFIG
 from byheart.settings import Settings
 
 DEFAULT_WINDOW = 2**22  # the model has none; this bounds the memory that one prompt's tokens take
