@@ -14,7 +14,8 @@ from byheart.app import pool
 from byheart.chat.prompt import Prompter
 from byheart.cli import read
 from byheart.packs import PackStore
-from tests.packs.test_folders import make
+from tests.packs.parsing.test_folders import make
+from tests.packs.parsing.test_powerpoint import deck
 from tests.rig import manual, prose
 
 FIXTURES = Path(__file__).parents[1] / "release" / "0.1.0"
@@ -162,3 +163,23 @@ def test_whole_reaches_every_command(run, tmp_path, words_only):
     for command, stdin in ((["ask", "Why?"], b""), (["chat"], b"Why?\n")):
         answer = run(*command, "-p", "long", "--whole", "--max-tokens", 1, "--json", stdin=stdin).json
         assert answer["trace"]["packs"] == [{"name": "long", "attached": "whole"}]
+
+
+def test_places_and_warnings_reach_every_command_and_the_library(run, tiny_path, tmp_path):
+    (tmp_path / "deck.pptx").write_bytes(deck())
+    (tmp_path / "song.bin").write_bytes(b"\0\1")
+    warning = "In deck.pptx: Of a chart, only the title and any stored values were read (slide 3)."
+    assert warning in run("read", "hb", "deck.pptx", "song.bin").err
+    shown = run("packs", "show", "hb").out
+    assert warning in shown and "song.bin: it is a binary file" in shown
+    assert run("search", "Depot Crates", "-p", "hb").out.startswith("deck.pptx, slide 3 (hb)")
+    for result in (
+        run("ask", "Depot Crates?", "-f", "deck.pptx", *SHORT),
+        run("chat", "-f", "deck.pptx", *SHORT, stdin=b"Depot Crates?"),
+    ):
+        assert warning in result.err and "deck.pptx, slide 3:" in result.out
+    run("packs", "export", "hb", "hb.zip")
+    run("packs", "import", "hb.zip", "--name", "copy")
+    with byheart.load(tiny_path) as model:
+        assert list(map(str, model.warm("copy").warnings)) == [warning]
+        assert model.ask("Depot Crates?", packs="copy", max_tokens=1).sources[0].place == "slide 3"

@@ -1,3 +1,4 @@
+from tests.packs.parsing.test_powerpoint import deck
 from tests.rig import manual, topic
 from tests.server.serving import bearer, cached, events, prose
 
@@ -88,3 +89,12 @@ def test_whole_reads_and_attaches_all_of_a_long_pack(server):
     assert made["whole"] and cached(server.chat(packs=["long"], whole=True)) >= made["tokens"]
     assert server.chat(topic(2), packs=["long"]).json()["usage"]["prompt_tokens"] < made["tokens"] / 2
     assert server.http.delete("/v1/packs/long").status_code == 200
+
+
+def test_an_upload_keeps_its_places_and_warnings(server):
+    made = server.upload("deck", {"deck.pptx": deck()}).json()
+    [warning] = made["warnings"]
+    assert warning["file"] == "deck.pptx" and "chart" in warning["message"]
+    assert server.http.get("/v1/packs/deck").json()["warnings"] == [warning]
+    assert server.chat("Depot Crates?", packs=["deck"]).json()["sources"][0]["place"] == "slide 3"
+    assert server.http.delete("/v1/packs/deck").status_code == 200

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from byheart.engines.ternary.detection import ARCHITECTURES, CONFIG
 from byheart.errors import ModelError
 from byheart.models.safetensors import read_json
-from byheart.models.ternary import ARCHITECTURES, CONFIG
 
 MAX_HEAD_SIZE = 256  # that pages hold
 _MAX_SIZE = 2**21  # of any size, and half of what the kernels take
@@ -70,7 +70,7 @@ class _Keys:
         self._path, self._values = path, read_json(path)
 
     def find(self, key: str, default: object = None) -> tuple[str, Any]:
-        """A key as the file spells it, and its value. null counts as absent."""
+        """Return a key as the file spells it, and its value. null counts as absent."""
         spellings = (key, *_SPELLINGS.get(key, ()))
         found = [(name, self._values[name]) for name in spellings if self._values.get(name) is not None]
         if any(value != found[0][1] for _, value in found[1:]):
