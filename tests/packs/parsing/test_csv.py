@@ -29,7 +29,9 @@ def test_titles_and_values_are_not_taken_for_a_header():
     assert lines("2024-01-01,3\n2024-01-02,4\n") == ["2024-01-01; 3", "2024-01-02; 4"]
 
 
-@pytest.mark.parametrize("names", [("10", "20"), ("36", "38"), ("2024-01-31", "2024-02-29"), ("5%", "10%"), ("0.5", "1.5")])
+@pytest.mark.parametrize(
+    "names", [("10", "20"), ("36", "38"), ("2024-01-31", "2024-02-29"), ("5%", "10%"), ("0.5", "1.5")]
+)
 def test_numbers_and_dates_can_name_columns(names):
     first, second = names
     assert lines(f"size,{first},{second}\nsmall,3,5\nlarge,4,8\n")[1] == f"size: large; {first}: 4; {second}: 8"

@@ -85,7 +85,12 @@ def test_what_lies_in_and_over_cells_is_read_or_reported():
     book = openpyxl.Workbook()
     sheet = book.active
     up, out = TextBlock(InlineFont(vertAlign="superscript"), "3"), TextBlock(InlineFont(strike=True), "800")
-    for row in (["what", "value"], ["tank", CellRichText("10", up)], ["rent", CellRichText(out, "950")], ["sum", "=1+2"]):
+    for row in (
+        ["what", "value"],
+        ["tank", CellRichText("10", up)],
+        ["rent", CellRichText(out, "950")],
+        ["sum", "=1+2"],
+    ):
         sheet.append(row)
     sheet["A2"].comment, sheet["A3"].hyperlink = Comment("Leaks.", "Ada"), "https://example.org/"
     sheet.oddFooter.center.text = "Until June"

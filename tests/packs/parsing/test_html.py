@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from byheart.packs.parsing.extraction import FormatError
 from tests.packs.parsing.samples import epub, mail, parsed, passages, places
 
 HEAD = "<tr><th>Depot<th>Fruit<th>Crates"
@@ -22,12 +23,15 @@ HEAD = "<tr><th>Depot<th>Fruit<th>Crates"
         ("<style>@media print {p {display: none}}</style><p>120", "120"),
         ('Book <a href="https://example.org/r">here</a>.', "Book [here](https://example.org/r)."),
         ('<img alt="Sales rose" src="data:image/png;base64,QUJD">', "[Picture: Sales rose]"),
-        ("<form><input type=checkbox checked>Yes <input type=checkbox>No <input value=Ada></form>", "[x] Yes [ ] No Ada"),
+        (
+            "<form><input type=checkbox checked>Yes <input type=checkbox>No <input value=Ada></form>",
+            "[x] Yes [ ] No Ada",
+        ),
         ("<ol type=a start=3><li>One<li value=9>Two</ol>", "c. One\ni. Two"),
         ("<math><mfrac><mn>1</mn><msup><mi>x</mi><mn>2</mn></msup></mfrac></math>", "$(1)/(x^(2))$"),
         ("<pre>if a:\n    b()</pre>", "```\nif a:\n    b()\n```"),
         ("<table><tr><td><h1>News</h1><td><p>Text</table>", "# News\n\nText"),
-        ("<div>" * 3000 + "Deep", "Deep"),
+        ("<font>" * 3000 + "Deep", "Deep"),
     ],
     ids=lambda value: value[-30:],
 )
@@ -42,7 +46,10 @@ def test_a_page_says_what_a_browser_shows(html, text):
         ("<tr><td colspan=2>Total<td>23", "| Total | Total | 23 |"),
         ("<tr>\n  <td></td>\n  <td>Plums</td>\n  <td>9</td>\n</tr>", "|  | Plums | 9 |"),
         ("<tr><td>East|West<td><p>Figs<p>Dates<td>3<br>4", r"| East\|West | Figs Dates | 3 4 |"),
-        ("<tr><td>North<td><table><tr><td>Figs<td>2<tr><td>Dates<td>5</table><td>7", "| North | (Figs / 2; Dates / 5) | 7 |"),
+        (
+            "<tr><td>North<td><table><tr><td>Figs<td>2<tr><td>Dates<td>5</table><td>7",
+            "| North | (Figs / 2; Dates / 5) | 7 |",
+        ),
     ],
 )
 def test_every_value_stays_under_its_header(rows, last):
@@ -57,9 +64,16 @@ def test_a_header_of_two_rows_goes_with_every_passage():
     assert (last.heading, last.place) == ("Sales\n| Region | 2024 Q1 | 2024 Q2 |", 'heading "Sales"')
 
 
-@pytest.mark.parametrize(("charset", "text"), [("windows-1252", "4 € café"), ("shift_jis", "東京"), ("iso-8859-2", "Łódź")])
+@pytest.mark.parametrize(
+    ("charset", "text"), [("windows-1252", "4 € café"), ("shift_jis", "東京"), ("iso-8859-2", "Łódź")]
+)
 def test_a_declared_charset_is_followed(charset, text):
     assert parsed("a.html", f'<meta charset="{charset}"><p>{text}'.encode(charset)).text == text
+
+
+def test_a_page_that_is_too_deep_is_refused_and_not_cut_short():
+    with pytest.raises(FormatError, match="too deeply"):
+        parsed("a.html", "<p>Top" + "<div>" * 3000 + "Deep")
 
 
 def test_a_chart_is_reported():

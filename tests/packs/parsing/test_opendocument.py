@@ -1,12 +1,16 @@
 from tests.packs.parsing.samples import parsed, passages, places, zipped
 
 PREFIXES = {name: name for name in ("office", "text", "table", "style", "presentation")} | {"draw": "drawing"}
-NAMESPACES = " ".join(f'xmlns:{key}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for key, name in PREFIXES.items())
+NAMESPACES = " ".join(
+    f'xmlns:{key}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for key, name in PREFIXES.items()
+)
 STYLES = """<office:automatic-styles>
 <style:style style:name="up" style:family="text"><style:text-properties style:text-position="super 58%"/></style:style>
 <style:style style:name="out" style:family="text"><style:text-properties style:text-line-through-style="solid"/>
 </style:style></office:automatic-styles>"""
-MARKED = '<text:p>10<text:span text:style-name="up">3</text:span> at <text:span text:style-name="out">800</text:span>950'
+MARKED = (
+    '<text:p>10<text:span text:style-name="up">3</text:span> at <text:span text:style-name="out">800</text:span>950'
+)
 COMMENT = "<office:annotation><text:p>Check it.</text:p></office:annotation>"
 
 
@@ -57,8 +61,12 @@ def test_a_sheet_keeps_its_name_rows_dates_and_merges():
         "<table:covered-table-cell/>" + cell("<text:p>01/02/24", 'office:date-value="2024-02-01"'),
     ]
     empty = '<table:table-row table:number-rows-repeated="{}"><table:table-cell table:number-columns-repeated="16384"/>'
-    body = "</table:table-row>".join([empty.format(4), *(f"<table:table-row>{row}" for row in rows), empty.format(10**6), ""])
-    [found] = passages(parsed("a.ods", opendocument("spreadsheet", f'<table:table table:name="Q1">{body}</table:table>')))
+    body = "</table:table-row>".join(
+        [empty.format(4), *(f"<table:table-row>{row}" for row in rows), empty.format(10**6), ""]
+    )
+    [found] = passages(
+        parsed("a.ods", opendocument("spreadsheet", f'<table:table table:name="Q1">{body}</table:table>'))
+    )
     assert found.place == "sheet Q1, rows 5-7"
     assert found.text.split("\n")[1:] == [
         "Depot: North; What: 10^3 at ~~800~~ 950 [Comment: Check it.]",

@@ -58,7 +58,7 @@ def test_marks_and_struck_numbers_fuse_with_nothing():
     [
         (["Ask Quince-", "Larch, a self-", "employed pair."], "Ask Quince-Larch, a self-employed pair."),
         (["The harbour is a har-", "bour of distinc-", "tion."], "The harbour is a harbour of distinction."),
-        (["Pages 10-", "20 are pre-", "and post-war."], "Pages 10-\n20 are pre- and post-war."),
+        (["Pages 10-", "20 are pre-", "and post-war."], "Pages 10-\n20 are pre-\nand post-war."),
     ],
 )
 def test_a_hyphen_at_a_lines_end_stays_only_in_a_compound(lines, text):
@@ -88,7 +88,10 @@ def test_a_ruled_table_keeps_its_merged_and_wrapped_cells():
         row.cell("Pears from the old orchard")
         row.cell("14")
         table.row(["Plums|Figs", "9"])
-    assert read(document).text.split("\n")[1:] == ["| North | Pears from the old orchard | 14 |", r"| North | Plums\|Figs | 9 |"]
+    assert read(document).text.split("\n")[1:] == [
+        "| North | Pears from the old orchard | 14 |",
+        r"| North | Plums\|Figs | 9 |",
+    ]
 
 
 @pytest.mark.parametrize("in_turns", [False, True])
@@ -122,7 +125,12 @@ def test_a_form_gives_its_values():
     content = "BT /F 11 Tf 72 700 Td (Vessel:) Tj 0 -32 Td (Insured:) Tj 18 -30 Td (Sold) Tj ET"
     widgets = [f"<</Type/Annot/Subtype/Widget{field}>>" for field in fields]
     text = by_hand(content, f"/Annots{references}", f"/AcroForm<</Fields{references}>>", widgets).text
-    assert [line for line in text.split("\n") if line] == ["Vessel: Marigold", "Insured: [x]", "[ ] Sold", "port: Bergen"]
+    assert [line for line in text.split("\n") if line] == [
+        "Vessel: Marigold",
+        "Insured: [x]",
+        "[ ] Sold",
+        "port: Bergen",
+    ]
 
 
 def test_comments_links_and_attachments_are_read():
@@ -130,7 +138,7 @@ def test_comments_links_and_attachments_are_read():
     document.link(96, 140, 30, 14, "https://example.org/rooms")
     document.text_annotation(300, 300, "Now fifteen days.")
     document.embed_file(bytes=b"The key is 4711.", basename="key.txt")
-    first, attached = passages(read(document))
+    first, _, attached = passages(read(document))
     assert first.text == "Book here (https://example.org/rooms)\n\n[Comment: Now fifteen days.]"
     assert (attached.place, attached.text[-5:]) == ("attachment key.txt, line 1", "4711.")
 

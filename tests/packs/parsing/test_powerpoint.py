@@ -10,7 +10,13 @@ def deck():
     first, _, third = (slides.slides.add_slide(slides.slide_layouts[layout]) for layout in (1, 6, 5))
     first.shapes.title.text = "Launch"
     paragraph = first.placeholders[1].text_frame.paragraphs[0]
-    for text, attributes in (("10", {}), ("3", {"baseline": "30000"}), (" at ", {}), ("800", {"strike": "sngStrike"}), ("950", {})):
+    for text, attributes in (
+        ("10", {}),
+        ("3", {"baseline": "30000"}),
+        (" at ", {}),
+        ("800", {"strike": "sngStrike"}),
+        ("950", {}),
+    ):
         run = paragraph.add_run()
         run.text = text
         run.font._element.attrib.update(attributes)

@@ -74,7 +74,11 @@ def test_a_blob_in_markdown_is_left_out_and_reported():
         ("a.pdf", pdf(["secret"], "pw"), "password"),
         ("a.pdf", pdf(["text"])[:200], "damaged"),
         ("a.xlsx", b"\xd0\xcf\x11\xe0 sealed", "password"),
-        ("a.epub", epub(["x"], {"META-INF/encryption.xml": '<e><CipherReference URI="O/text/c%200.xhtml"/></e>'}), "DRM"),
+        (
+            "a.epub",
+            epub(["x"], {"META-INF/encryption.xml": '<e><CipherReference URI="O/text/c%200.xhtml"/></e>'}),
+            "DRM",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -108,7 +108,10 @@ def test_a_footnote_follows_its_paragraph_under_the_number_that_word_shows():
         (r"Ten days.{\*\atnid A}{\*\annotation\pard Now fifteen.\par}", "Ten days. [Comment: Now fifteen. ]"),
         (r"{\header\pard K-5520\par}{\headerf\pard K-5520\par}Terms.", "Terms.\n\nHeader: K-5520"),
         (r"{\listtext 1.2\tab}\ls1 Late fees\par", "1.2 Late fees"),
-        (r"\trowd\cellx1\cellx2\intbl a\cell b\cell\row\trowd\cellx1\cellx2\intbl\cell 2\cell\row", "| a | b |\n|  | 2 |"),
+        (
+            r"\trowd\cellx1\cellx2\intbl a\cell b\cell\row\trowd\cellx1\cellx2\intbl\cell 2\cell\row",
+            "| a | b |\n|  | 2 |",
+        ),
     ],
     ids=lambda value: value[-20:],
 )

@@ -13,7 +13,7 @@ _SEAM = re.compile(f"{RAISED_END}{RAISED}|{LOWERED_END}{LOWERED}|{STRUCK_END}( ?
 _SCRIPT = re.compile(f"([{RAISED}{LOWERED}])( *)([^\ufdd0-\ufdd3\n]*?)( *)[{RAISED_END}{LOWERED_END}]")
 _STRUCK = re.compile(f"{STRUCK}([^{STRUCK}{STRUCK_END}]*){STRUCK_END}")
 _HARMLESS = re.compile(r"st|nd|rd|th|er|re|ère|ème|\[.*\]|[^\w+−-]*")
-_SIMPLE = re.compile(r"[-+−]?\w+[-+]?|[-+−]")
+_SIMPLE = re.compile(r"[-+−]?\w+[-+]?|[-+−]|\([^()]*\)")
 _PLAIN = str.maketrans({"☒": "[x]", "☑": "[x]", "☐": "[ ]", "\xad": "", "\u200b": ""})
 
 
@@ -76,6 +76,7 @@ def resolve(text: str) -> str:
     text = text.translate(_PLAIN)
     if not _ANY_MARK.search(text):
         return text
+    text = re.sub(f"([{STRUCK}{STRUCK_END}])\\1+", r"\1", text)  # marked by its reader and by a library
     text = _SEAM.sub(lambda seam: seam[1] or "", text)
     text = _STRUCK.sub(_struck_out, _SCRIPT.sub(_script, text))
     return _ANY_MARK.sub(" ", text)  # a mark with no partner still keeps its neighbours apart

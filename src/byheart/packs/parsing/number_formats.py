@@ -46,13 +46,16 @@ def shown_numbers(numbers: Iterable[Number]) -> dict[Number, str]:
     return shown
 
 
-def is_date(code: str) -> bool:
-    """Whether a format shows a day or month of the calendar, and not a number, a time or a duration."""
-    fields = re.sub(r'"[^"]*"|\\.|\[.*?\]', "", code.lower())
-    return bool(is_date_format(code) and not is_timedelta_format(code) and re.search("y|d|mmm", fields))
+def is_moment(code: str) -> bool:
+    """Whether a format shows a date or a time of day, and not a number or a duration."""
+    return bool(is_date_format(code) and not is_timedelta_format(code) and re.search("[ydh]|mmm", _fields(code)))
 
 
-def shown_date(moment: datetime, code: str) -> str:
+def _fields(code: str) -> str:
+    return re.sub(r'"[^"]*"|\\.|\[.*?\]', "", code.lower())
+
+
+def shown_moment(moment: datetime, code: str) -> str:
     iso = moment.isoformat(" ", "seconds")
     if _REGIONAL.fullmatch(code):
         return iso.removesuffix(" 00:00:00")
@@ -71,4 +74,4 @@ def shown_date(moment: datetime, code: str) -> str:
         elif field[0] not in "[_":
             parts.append(token.strip('"').removeprefix("\\"))
         last = field[0] if field[0] in "ymdhs" else last
-    return with_iso_date("".join(parts), iso)
+    return with_iso_date("".join(parts), iso) if re.search("[yd]|mmm", _fields(code)) else "".join(parts)

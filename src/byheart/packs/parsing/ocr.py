@@ -4,6 +4,7 @@ import functools
 import io
 import math
 import os
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -108,9 +109,9 @@ def _certainty(lines: list[tuple[Corners, str, float]]) -> float:
 
 def _words(lines: list[tuple[Corners, str]]) -> list[Word]:
     """The lines with the scan's slant taken out, so that the cells of a row are level again."""
-    run, rise = (sum(box[1][axis] - box[0][axis] for box, _ in lines) for axis in (0, 1))
-    cos, sin = math.cos(math.atan2(rise, run)), math.sin(math.atan2(rise, run))
     size = median(math.dist(box[0], box[3]) for box, _ in lines) * 0.85
+    slant = _slant([box for box, _ in lines], size)
+    cos, sin = math.cos(slant), math.sin(slant)
     words = []
     for box, text in lines:
         xs, ys = [x * cos + y * sin for x, y in box], [y * cos - x * sin for x, y in box]
@@ -120,6 +121,21 @@ def _words(lines: list[tuple[Corners, str]]) -> list[Word]:
     for order, word in enumerate(words):
         word.order = order
     return words
+
+
+def _slant(boxes: list[Corners], size: float) -> float:
+    """The angle of the lines. Short boxes hardly show it, so for them it is the one that best levels their centres."""
+    run, rise = (sum(box[1][axis] - box[0][axis] for box in boxes) for axis in (0, 1))
+    rough = math.atan2(rise, run)
+    if run > 8 * size * len(boxes):
+        return rough
+    centres = [((box[0][0] + box[2][0]) / 2, (box[0][1] + box[2][1]) / 2) for box in boxes]
+
+    def levelness(angle: float) -> float:
+        heights = sorted(y * math.cos(angle) - x * math.sin(angle) for x, y in centres)
+        return sum(max(1 - 3 * (below - above) / size, 0) for above, below in pairwise(heights)) - abs(angle - rough)
+
+    return max((rough + math.radians(step / 5) for step in range(-20, 21)), key=levelness)
 
 
 @functools.cache

@@ -59,8 +59,9 @@ def check_file_size(file: str, size: int) -> None:
 
 def _parse_in_child(file: str, data: bytes, check: Callable[[], None] | None) -> Document:
     """Parse in a child process, so that a parser that hangs, crashes or balloons costs this file alone."""
+    output = _run_child(file, data, check)
     try:
-        result = json.loads(_run_child(file, data, check))
+        result = json.loads(output)
     except ValueError:
         reason = "its parser crashed or ran out of memory. Export it again."
         raise UnreadableError(file, reason, transient=True) from None

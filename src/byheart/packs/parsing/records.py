@@ -31,8 +31,24 @@ def write_records(rows: Sequence[Row], out: Extraction) -> None:
             for row in rows[start : header.start]:
                 _write(row, [], out)
             names, start = _names(rows[header.start : header.stop]), header.stop
-        for row in rows[start:end]:
-            _write(row, names, out)
+        for at in range(start, end):
+            row = rows[at]
+            if names and at + 1 < end and (beside := _header_beside(row, rows[at + 1], names)):
+                row = row._replace(cells=row.cells[: len(row.cells) - len(beside)])
+                names = [*(names + [""] * len(row.cells))[: len(row.cells)], *beside]
+            if any(row.cells):
+                _write(row, names, out)
+
+
+def _header_beside(row: Row, below: Row, names: list[str]) -> list[str]:
+    """The cells to the right of a table, if they head another one that starts lower down."""
+    width = len(names)
+    while width and not names[width - 1]:
+        width -= 1
+    cells = row.cells[width:]
+    if sum(map(bool, cells)) < 2 or any(map(is_value, cells)) or not any(map(is_value, below.cells[width:])):
+        return []
+    return cells
 
 
 def _write(row: Row, names: list[str], out: Extraction) -> None:

@@ -16,6 +16,7 @@ from byheart.packs.parsing.formats.text import without_blobs
 from byheart.packs.parsing.marks import one_line
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Bcc", "Date")
+_ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
 
 
@@ -30,6 +31,8 @@ def read(data: bytes, out: Extraction) -> None:
     for part in _parts(message):
         if part.get_content_type() in ("text/plain", "text/html") and not (part.is_attachment() or part.get_filename()):
             out.paragraph(_body(part, out))
+        elif part.get_content_type() in _ENCRYPTED:
+            out.warn("An encrypted part was not read")
         elif part.get_content_type() not in _SIGNATURES:
             attached.append(part)
     for part in attached:
@@ -44,7 +47,11 @@ def _header(message: EmailMessage, name: str) -> str:
 
 def _parts(message: EmailMessage) -> Iterator[EmailMessage]:
     """The bodies and attachments. Of a body that comes in several forms, the richest."""
-    if message.get_content_maintype() != "multipart" or not message.is_multipart():
+    if message.get_content_maintype() != "multipart" or message.get_content_type() in _ENCRYPTED:
+        yield message
+        return
+    if not message.is_multipart():  # its boundary is missing, so all of it is one text
+        message.replace_header("Content-Type", "text/plain")
         yield message
         return
     parts = [leaf for part in message.iter_parts() for leaf in _parts(part)]  # type: ignore[arg-type]

@@ -15,7 +15,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from byheart.packs.parsing import marks
 from byheart.packs.parsing.css import styled_nodes
 from byheart.packs.parsing.encoding import decode
-from byheart.packs.parsing.extraction import Extraction
+from byheart.packs.parsing.extraction import Extraction, FormatError
 from byheart.packs.parsing.ocr import UNREAD_PICTURE, picture_text
 from byheart.packs.parsing.tables import grid_of, nested_table_text, table_text
 
@@ -33,7 +33,7 @@ _MARKED = {
     "lowered": ("sub", marks.LOWERED, marks.LOWERED_END),
     "struck": ("s, strike, del", marks.STRUCK, marks.STRUCK_END),
 }
-_EMPHASIS = "b, strong, i, em, u, ins, mark, cite, dfn, var, small, abbr, font, sup, sub, s, strike, del"
+_EMPHASIS = "b, strong, i, em, u, ins, mark, cite, dfn, var, small, abbr, font, span, sup, sub, s, strike, del"
 _LIST_STYLES = {"a": "lower_alpha", "A": "upper_alpha", "i": "lower_roman", "I": "upper_roman"}
 _MATH = {"msup": "{}^({})", "msub": "{}_({})", "msubsup": "{}_({})^({})", "mfrac": "({})/({})", "mroot": "root({}, {})"}
 _MATH |= {"mover": "{}^({})", "munder": "{}_({})", "munderover": "{}_({})^({})"}
@@ -134,6 +134,14 @@ def _spell_out_inlines(body: LexborNode) -> None:
             node.insert_after(f" {target.strip()} " if text else "")
     for node in body.css("ol"):
         _number_items(node)
+    verbatim = {
+        each.mem_id for node in body.css("pre, [style*=white-space]") for each in node.traverse(include_text=True)
+    }
+    for node in [
+        each for each in body.traverse(include_text=True) if each.is_text_node and each.mem_id not in verbatim
+    ]:
+        if "\n" in node.text():  # a browser shows a line's end in the source as a space
+            node.replace_with(re.sub(r"[ \t\r\n]+", " ", node.text()))
     body.unwrap_tags(["a", *_EMPHASIS.split(", ")], delete_empty=True)
 
 
@@ -167,7 +175,10 @@ def _markdown(node: LexborNode, *, in_cell: bool) -> str:
         table.replace_with(f"{_SLOT}{len(tables) - 1}{_SLOT}")
     if not tables and not list(node.iter()):
         return marks.one_line(node.text())
-    text = html_to_markdown.convert(f"<div>{node.inner_html}</div>", _OPTIONS).content or ""
+    result = html_to_markdown.convert(f"<div>{node.inner_html}</div>", _OPTIONS)
+    if any(warning.kind == html_to_markdown.WarningKind.DEPTH_LIMIT_EXCEEDED for warning in result.warnings):
+        raise FormatError("its elements are nested too deeply. Save it from a browser as PDF.")
+    text = result.content or ""
     text = re.sub(rf"(?m)^([ >]*)(?:- |\d+\. )(?={_NUMBERED})", r"\1", text).replace(_NUMBERED, "")
     text = re.sub(rf"{_SLOT}(\d+){_SLOT} ?", lambda slot: f"\n\n{tables[int(slot[1])]}\n\n", text)
     return re.sub(r"(?m)^#+ ", "", text) if in_cell else re.sub(r"\n{3,}", "\n\n", text).strip("\n")

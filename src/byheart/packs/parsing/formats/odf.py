@@ -14,6 +14,7 @@ _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
 _SHAPES = ("custom-shape", "rect", "ellipse", "polygon", "path", "line", "connector", "caption")
 _MANIFEST = "META-INF/manifest.xml"
+_TICKED = ("Checkbox_Checked", "true")
 _OBJECT = "A chart or embedded object was not read"
 
 
@@ -35,6 +36,9 @@ def read(data: bytes, out: Extraction) -> None:
             _write_sheet(table, styles, margins, out)
         return
     _spell_out_annotations(body)
+    for kind in ("table", "object"):  # each comes with a picture of itself
+        for preview in body.findall(f".//{{*}}frame/{{*}}{kind}/../{{*}}image"):
+            preview.tag = f"{_DRAW}preview"
     if local_name(body) == "presentation":
         _prepare_slides(body, container)
         write_office(container, "odp", out)
@@ -65,13 +69,13 @@ def _mark_spans(body: Element, styles: dict[str, Element], out: Extraction) -> N
         if local_name(span) == "span" and re.match(r"super|sub|-?0*[1-9]", position) and not span.findall("{*}note"):
             wrap = marks.lowered if position.startswith(("sub", "-")) else marks.raised
             span.text, span[:] = wrap(_text(span)), []
-        # anydoc marks what is struck out, but it reads no spreadsheet here.
-        if local_name(body) == "spreadsheet" and _is_struck(span, styles):
+        if _is_struck(span, styles) and (local_name(body) == "spreadsheet" or not len(span)):
             span.text, span[:] = marks.struck(_text(span)), []
 
 
 def _is_struck(element: Element, styles: dict[str, Element]) -> bool:
-    return _style(styles, element, "text-properties", "text-line-through-style") not in ("", "none")
+    values = (_style(styles, element, "text-properties", f"text-line-through-{name}") for name in ("style", "type"))
+    return any(value not in ("", "none") for value in values)
 
 
 def _text(element: Element) -> str:
@@ -125,7 +129,10 @@ def _spell_out_annotations(body: Element) -> None:
         if (parent := annotation.getparent()) is not None and parent.tag == f"{_DRAW}page":
             _add_text_box(parent, _comment(annotation))
         elif "MathML" not in str(annotation.tag):
-            _become_span(annotation, _comment(annotation))
+            _become_span(annotation, _comment(annotation) + " ")
+    for field in [each for each in body.iter("{*}fieldmark") if attribute(each, "type").endswith("FORMCHECKBOX")]:
+        ticked = any((attribute(each, "name"), attribute(each, "value")) == _TICKED for each in field)
+        _become_span(field, marks.tick_box(ticked) + " ")
     fields = {attribute(field, "id"): field for form in body.iter("{*}form") for field in form}
     for control in list(body.iter(f"{_DRAW}control")):
         field = fields.get(attribute(control, "control"))
@@ -163,8 +170,7 @@ def _prepare_slides(body: Element, container: Container) -> None:
             if footer not in seen:
                 seen.add(footer)
                 _add_text_box(page, f"Footer: {footer}")
-        for preview in page.findall(".//{*}frame/{*}table/../{*}image"):
-            preview.tag = f"{_DRAW}preview"
+        etree.strip_elements(page, f"{_TEXT}page-number", with_tail=False)
         if _has_objects(page, container):
             _add_text_box(page, WARNING + _OBJECT)
 

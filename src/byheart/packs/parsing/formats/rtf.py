@@ -11,6 +11,9 @@ from byheart.packs.parsing.office import write_office
 _TEXT = rb"\\u-?\d+ ?(?:\\'..|\?)?|(?:\\'..|\\[\\{}~_]|[^\\{}])++"
 _TOKEN = re.compile(rb"(?P<text>%s)|\\(?P<word>[a-zA-Z]+)(?P<number>-?\d+)? ?|\\.|[{}]" % _TEXT, re.DOTALL)
 _MARGIN = re.compile(rb"(header|footer)[lrf]?")
+_HEADING_STYLE = re.compile(rb"\{\\s(\d+)[^{};]{0,2000}?[hH]eading ([1-6]);")
+_TICK_BOX = re.compile(rb"(?:(?!\\field\b).)*?FORMCHECKBOX(?:(?!\\fldrslt|\\field\b).)*", re.DOTALL)
+_FIELD_BYTES = 2000
 _ENDS = {marks.RAISED: marks.RAISED_END, marks.LOWERED: marks.LOWERED_END}
 # Groups that hold definitions or data, and no text.
 _DEFINITIONS = (b"fonttbl", b"stylesheet", b"listtable", b"listoverridetable", b"info", b"pict", b"fldinst")
@@ -38,6 +41,7 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
     margins: list[list[bytes]] = []
     stack, position = [_Group(body)], 0
     labelled = rb"\listtext" in data or rb"\pntext" in data
+    headings = dict(_HEADING_STYLE.findall(data))
     while token := _TOKEN.search(data, position):
         position, word, group = token.end(), token["word"], stack[-1]
         if token[0] == b"{":
@@ -63,6 +67,10 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
             stack[-1] = _Group([], label=True)
         elif word == b"pn" and labelled:
             stack[-1] = _Group([], verbatim=True)
+        elif word == b"s" and token["number"] in headings:  # anydoc knows a heading by its outline level alone
+            group.sink.append(rb"%s\outlinelevel%d " % (token[0], int(headings[token["number"]]) - 1))
+        elif word == b"field" and (box := _TICK_BOX.match(data, position, position + _FIELD_BYTES)):
+            group.sink[-1:] = [_tick_box(box[0]), b"{", token[0]]
         elif word == b"ls" and labelled:
             continue
         elif word == b"annotation":
@@ -108,8 +116,17 @@ def _copy(token: re.Match[bytes], stack: list[_Group], out: Extraction) -> None:
         group.sink.append(token[0])
 
 
+def _tick_box(field: bytes) -> bytes:
+    """A form's tick box. A result of 25 stands for its default."""
+    result, default = (re.search(rb"\\%s(\d+)" % word, field) for word in (b"ffres", b"ffdefres"))
+    state = result if result and result[1] != b"25" else default
+    return marks.tick_box(bool(state and state[1] == b"1")).encode() + b" "
+
+
 def _label(tokens: list[bytes]) -> bytes:
     text = b"".join(token for token in tokens if re.fullmatch(_TEXT, token)).strip()
+    if not text:
+        return b""
     return (text if re.search(rb"[0-9]|[a-zA-Z][.)]", re.sub(rb"\\'..|\\u-?\d+", b"", text)) else b"-") + b" "
 
 

@@ -10,7 +10,7 @@ from byheart.packs.parsing import marks
 from byheart.packs.parsing.containers import OLE_SIGNATURE
 from byheart.packs.parsing.extraction import PROTECTED, Extraction, FormatError
 from byheart.packs.parsing.formats import extract
-from byheart.packs.parsing.number_formats import Number, is_date, shown_date, shown_numbers
+from byheart.packs.parsing.number_formats import Number, is_moment, shown_moment, shown_numbers
 from byheart.packs.parsing.sheets import Sheet, margin_text
 
 _MARGINS = {0x14: "Header", 0x15: "Footer"}
@@ -59,8 +59,8 @@ def _add_cells(sheet: Sheet, worksheet: Any, book: Any) -> None:
                 continue
             style = book.xf_list[cell.xf_index]
             struck, code = bool(book.font_list[style.font_index].struck_out), _code(book, style)
-            if cell.ctype == xlrd.XL_CELL_DATE and is_date(code) and 0 < cell.value < 2_958_466:
-                text = shown_date(xlrd.xldate_as_datetime(cell.value, book.datemode), code)
+            if cell.ctype == xlrd.XL_CELL_DATE and is_moment(code) and 0 < cell.value < 2_958_466:
+                text = shown_moment(xlrd.xldate_as_datetime(cell.value, book.datemode), code)
             elif cell.ctype in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
                 numbers.append((row + 1, column + 1, (cell.value, code), struck))
                 continue

@@ -6,23 +6,27 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from openpyxl import load_workbook
-from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.utils import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.datetime import to_excel
 
 from byheart.packs.parsing import marks
 from byheart.packs.parsing.containers import Container, Element, attribute, office_text
 from byheart.packs.parsing.extraction import Extraction
-from byheart.packs.parsing.number_formats import Number, is_date, shown_date, shown_numbers
+from byheart.packs.parsing.number_formats import Number, is_moment, shown_moment, shown_numbers
 from byheart.packs.parsing.sheets import Sheet, margin_text
+
+_EPOCH = date(1899, 12, 31)
 
 
 def read(data: bytes, out: Extraction) -> None:
     container = Container(data)
     main = container.main_part()
     parts = container.related(main, "worksheet")
+    for name in [*container.related(main, "sharedStrings").values(), *parts.values()]:
+        if re.search(rb"<(\w+:)?rPr>", container.read(name)):
+            _mark_runs(container.xml(name))
     # In its read-only mode openpyxl streams the cells. The little else that a sheet has is taken from its XML.
-    book = load_workbook(io.BytesIO(data), read_only=True, data_only=True, rich_text=True, keep_links=False)
+    book = load_workbook(io.BytesIO(container.edited()), read_only=True, data_only=True, keep_links=False)
     margins: set[str] = set()
     for entry in container.xml(main).iter("{*}sheet"):
         sheet = Sheet(entry.get("name", ""), hidden=entry.get("state", "visible") != "visible")
@@ -37,6 +41,16 @@ def read(data: bytes, out: Extraction) -> None:
             out.warn(warning)
 
 
+def _mark_runs(part: Element) -> None:
+    """Mark the parts of cells that are raised, lowered or struck out."""
+    for properties in part.iter("{*}rPr"):
+        if (text := properties.getnext()) is not None and text.text:
+            alignment, strike = attribute(properties.find("{*}vertAlign"), "val"), properties.find("{*}strike")
+            text.text = {"superscript": marks.raised, "subscript": marks.lowered}.get(alignment, str)(text.text)
+            if strike is not None and strike.get("val") not in ("0", "false"):
+                text.text = marks.struck(text.text)
+
+
 def _add_cells(sheet: Sheet, worksheet: Any) -> None:
     worksheet.reset_dimensions()  # some programs declare too few rows
     numbers: list[tuple[int, int, Number, bool]] = []
@@ -48,8 +62,10 @@ def _add_cells(sheet: Sheet, worksheet: Any) -> None:
             if cell._style_id not in struck:
                 struck[cell._style_id] = bool(cell.font.strike)
             code, is_struck = cell.number_format, struck[cell._style_id]
-            if isinstance(value, datetime) and is_date(code):
-                value = shown_date(value, code)
+            if isinstance(value, time) and is_moment(code):
+                value = datetime.combine(_EPOCH, value)
+            if isinstance(value, datetime) and is_moment(code):
+                value = shown_moment(value, code)
             elif isinstance(value, date | time | timedelta):
                 value = to_excel(value) if code != "General" else str(value)  # type: ignore[no-untyped-call]
             if isinstance(value, int | float) and not isinstance(value, bool):
@@ -62,11 +78,6 @@ def _add_cells(sheet: Sheet, worksheet: Any) -> None:
 
 
 def _text(value: object) -> str:
-    if isinstance(value, CellRichText):
-        return "".join(map(_text, value))
-    if isinstance(value, TextBlock):
-        wrap = {"superscript": marks.raised, "subscript": marks.lowered}.get(value.font.vertAlign or "", str)
-        return marks.struck(wrap(value.text)) if value.font.strike else wrap(value.text)
     if isinstance(value, bool):
         return str(value).upper()
     return re.sub(r"_x00[01][0-9A-F]_", " ", str(value))  # Excel's escape for a control character

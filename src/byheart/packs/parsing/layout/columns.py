@@ -18,10 +18,18 @@ def regions_of(phrases: list[Phrase]) -> list[list[Phrase]]:
             parts = []
             for is_columns, group in groupby(bands, lambda band: band[0]):
                 joined = [phrase for _, band in group for phrase in band]
-                sides = _sides(joined, gutter) if is_columns else [joined]
-                parts += sides[::-1] if is_right_to_left("".join(phrase.text for phrase in joined)) else sides
+                parts += _in_turn(joined, gutter) if is_columns else [joined]
             return [region for part in parts for region in regions_of(part)]
     return [phrases] if phrases else []
+
+
+def _in_turn(phrases: list[Phrase], gutter: float) -> list[list[Phrase]]:
+    """The two columns. What stands above both and is drawn before them, such as a date at the right, comes first."""
+    sides = _sides(phrases, gutter)
+    first, second = sides[::-1] if is_right_to_left("".join(phrase.text for phrase in phrases)) else sides
+    top, order = min(phrase.top for phrase in first), min(phrase.order for phrase in first)
+    early = [phrase for phrase in second if phrase.baseline < top and phrase.order < order]
+    return [early, first, [phrase for phrase in second if phrase not in early]]
 
 
 def _gutters(phrases: list[Phrase]) -> list[float]:

@@ -10,7 +10,8 @@ from byheart.packs.parsing import marks
 from byheart.packs.parsing.tables import Grid
 
 RIGHT_TO_LEFT = re.compile("[\u0590-\u065f\u066e-\u06ef\u06fa-\u08ff\ufb1d-\ufdcf\ufdf0-\ufdff\ufe70-\ufefc]")
-CELL_GAP = 0.8  # of the font size: a wider gap is more than a space
+_CELL_GAP = 0.8  # of the font size: a wider gap is more than a space
+_SENTENCE_GAP = 1.4
 _NUMBER_GAP = 0.45
 _TOUCHING = 0.15
 
@@ -84,7 +85,8 @@ def phrases_of(words: Sequence[Word]) -> list[Phrase]:
 
 def _continues(last: Word, main: Word, word: Word, gap: float) -> bool:
     size = max(main.size, word.size)
-    if abs(word.baseline - main.baseline) > 0.6 * size or gap > CELL_GAP * size:
+    ends_sentence = last.text[-1] in ".,;?!" and len(last.text) > 5 and word.text[0].isalpha()
+    if abs(word.baseline - main.baseline) > 0.6 * size or gap > (_SENTENCE_GAP if ends_sentence else _CELL_GAP) * size:
         return False
     return gap < _NUMBER_GAP * size or not (last.text[-1].isdigit() and word.text[0].isdigit())
 
@@ -104,7 +106,12 @@ def _phrase(words: list[Word]) -> Phrase:
         if not (touching and (shifted or right_to_left or (word.joined and word.order == before.order + 1))):
             parts.append(" ")
         parts.append(_marked(word, main))
-    return Phrase("".join(parts), left, right, main.baseline, main.size, order, main.baseline - 0.8 * main.size)
+    text = "".join(parts)
+    if right_to_left and re.match(
+        r"[^(\[]*[)\]].*[(\[]", text
+    ):  # the file has the brackets' shapes, which are mirrored
+        text = text.translate(str.maketrans("()[]", ")(]["))
+    return Phrase(text, left, right, main.baseline, main.size, order, main.baseline - 0.8 * main.size)
 
 
 def _marked(word: Word, main: Word) -> str:

@@ -71,8 +71,9 @@ def _is_prose(rows: list[Line]) -> bool:
     gaps = [(right.left - left.right) / left.size for row in rows for left, right in pairwise(row)]
     if sum(map(_has_values, rows)) > len(rows) / 3 or median(gaps) > 2:
         return False
-    fullest = max(rows, key=len)
-    return len(rows) < 3 or not all(_lines_up(row, fullest) for row in rows[1:]) or len(gaps) < len(rows) / 2
+    starts = [row[1].left for row in rows if len(row) > 1]
+    in_line = sum(abs(start - median(starts)) < rows[0][0].size / 4 for start in starts)
+    return in_line < max(3, len(rows) / 2)
 
 
 def open_table(rows: list[Line]) -> Grid:
@@ -159,7 +160,7 @@ def _joined(lines: Grid) -> Grid:
     """One row, unless several lines have values in one column. Each of those then gets what stands between them."""
     columns = list(zip(*lines, strict=True))
     stacked = [column for column in columns if sum(is_value(cell.text) for cell in column) > 1]
-    if len(lines) == 1:
+    if len(lines) == 1 or any(sum(cell.text.endswith(":") for cell in column) > 1 for column in columns):
         return lines
     merged = [Cell("\n".join(cell.text for cell in column if cell.text)) for column in columns]
     if not stacked:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -102,7 +102,7 @@ def _grid(words: list[Word], turned: list[Word], area: Rect, horizontal: list[Re
     lines = {slot: rows_of(phrases_of(cell_words)) for slot, cell_words in held.items()}
     if len({row for row, _ in lines}) < 2 or len({column for _, column in lines}) < 2:
         return []
-    if sum(map(_is_table_itself, lines.values())) > len(lines) / 10:
+    if sum(map(_is_table_itself, lines.values())) > len(lines) / 10 or _has_unruled_rows(lines):
         return []
     cells = defaultdict(Cell, {slot: Cell("\n".join(map(row_text, rows))) for slot, rows in lines.items()})
     for word in turned:
@@ -129,6 +129,17 @@ def _owners(xs: list[float], ys: list[float], horizontal: list[Rect], vertical: 
             else:
                 owners[row, column] = (row, column)
     return owners
+
+
+def _has_unruled_rows(lines: dict[Slot, list[list[Phrase]]]) -> bool:
+    """Whether most of the table lies between two lines, where its cells have the same number of entries each."""
+    total = sum(map(len, lines.values()))
+    for _, slots in groupby(sorted(lines), lambda slot: slot[0]):
+        cells = [lines[slot] for slot in slots]
+        counts = {len(cell) for cell in cells}
+        if len(cells) > 1 and len(counts) == 1 and len(cells[0]) > 2 and 2 * len(cells) * len(cells[0]) > total:
+            return not any(line[0].text[0].islower() for line in cells[0])
+    return False
 
 
 def _is_table_itself(lines: list[list[Phrase]]) -> bool:

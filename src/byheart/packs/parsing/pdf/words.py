@@ -6,7 +6,7 @@ import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from ctypes import c_double
+from ctypes import c_double, create_string_buffer
 from itertools import groupby
 
 import pypdfium2
@@ -15,9 +15,12 @@ from pypdfium2 import raw
 from byheart.packs.parsing.layout.geometry import RIGHT_TO_LEFT, Rect, Word
 from byheart.packs.parsing.layout.hyphens import BREAK
 from byheart.packs.parsing.pdf.frame import Frame
+from byheart.packs.parsing.symbols import symbol_text
 
 _TOKEN = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?|[\x02\ufffe]")  # PDFium has these for a hyphen that ends a line
 _DIGIT = re.compile(r"\d")
+_RUN = re.compile(rf"{RIGHT_TO_LEFT.pattern}+|[()\[\]]|(?:(?!{RIGHT_TO_LEFT.pattern})[^()\[\]])+")
+_SYMBOL = re.compile("[\uf020-\uf0ff]")
 _LAM_ALEF = re.compile("\u0644[\u0622\u0623\u0625\u0627]")
 _LIGATURE = re.compile("[\ufb00-\ufb06]")
 _UNMAPPED = re.compile("[\x00\x01\x03-\x08\x0e-\x1b\ue000-\uefff\ufffd]")
@@ -35,6 +38,7 @@ class PageWords:
         self._box, self._matrix, self._x, self._y = raw.FS_RECTF(), raw.FS_MATRIX(), c_double(), c_double()
         codes = (raw.FPDFText_GetUnicode(self._page, at) for at in range(text.count_chars()))
         self._letters = "".join([chr(code) if code < 0x110000 else "\ufffd" for code in codes])
+        self._has_right_to_left = bool(RIGHT_TO_LEFT.search(self._letters))
         self.level: list[Word] = []
         self.slanted: list[Word] = []  # such as a watermark, or a label that runs up the side
         for token in _TOKEN.finditer(self._letters):
@@ -60,37 +64,51 @@ class PageWords:
         if abs(across) > 0.2 * abs(along):
             self.slanted.append(word)
             return
-        if not word.text.isascii() and RIGHT_TO_LEFT.search(word.text):
+        if self._has_right_to_left:
             words = list(self._runs(start, end))
-        elif end - start > 1 and self._may_have_parts(word, end - 1):
-            words = list(self._parts(start, end, word))
         else:
-            words = [word]
+            words = list(self._parts(start, end, word)) if self._may_have_parts(start, end, word) else [word]
         for word in words:
             word.order, word.joined = len(self.level), word is not words[0]
             self.level.append(word)
             if rule := self._rule_through(word, word.centre[0], word.centre[0]):
                 self._crossed[rule].append(word)
 
-    def _may_have_parts(self, word: Word, last: int) -> bool:
+    def _may_have_parts(self, start: int, end: int, word: Word) -> bool:
+        if end - start == 1:
+            return False
         if _DIGIT.search(word.text) or self._rule_through(word, word.left, word.right):
             return True
-        return abs(self._origin(last)[1] - word.baseline) > 0.1 * word.size
+        return abs(self._origin(end - 1)[1] - word.baseline) > 0.1 * word.size
 
     def _runs(self, start: int, end: int) -> Iterator[Word]:
-        """Split a word that has Arabic or Hebrew by direction, so that its parts can be ordered by where they stand."""
-        for backwards, run in groupby(range(start, end), lambda at: bool(RIGHT_TO_LEFT.match(self._letters[at]))):
-            indices = list(run)
-            word = self._word(indices[0], indices[-1] + 1)
-            if backwards:
-                glyphs = [
-                    (box, "".join(self._letters[at] for at in same)) for box, same in groupby(indices, self._rect)
-                ]
-                # PDFium reverses the letters within a ligature too, unless it has spelt that out itself.
-                text = "".join(glyph if _LAM_ALEF.fullmatch(glyph) else glyph[::-1] for _, glyph in glyphs)
-                word.text = unicodedata.normalize("NFKC", text)
-                word.left, word.right = min(box.left for box, _ in glyphs), max(box.right for box, _ in glyphs)
-            yield word
+        """Split a word by direction, so that its parts can be ordered by where they stand."""
+        for run in _RUN.finditer(self._letters, start, end):
+            word = self._word(*run.span())
+            if RIGHT_TO_LEFT.match(run[0]):
+                yield self._from_the_right(range(*run.span()), word)
+            else:
+                yield from self._parts(run.start(), run.end(), word)
+
+    def _from_the_right(self, indices: range, word: Word) -> Word:
+        """Spell an Arabic or Hebrew word by where its glyphs stand, as PDFium's order depends on the file's maker."""
+        glyphs = []
+        for box, same in groupby(indices, self._rect):
+            letters = "".join(self._letters[at] for at in same)
+            # PDFium reverses the letters within a ligature, unless it has spelt that out itself.
+            glyphs.append((box, letters if _LAM_ALEF.fullmatch(letters) else letters[::-1]))
+        bases = [box for box, letters in glyphs if not unicodedata.combining(letters[0])] or [glyphs[0][0]]
+
+        def position(glyph: tuple[Rect, str]) -> tuple[float, bool]:
+            """A vowel sign follows the letter that it stands nearest to."""
+            box, is_sign = glyph[0], bool(unicodedata.combining(glyph[1][0]))
+            if is_sign:
+                box = min(bases, key=lambda base: abs(base.left + base.right - glyph[0].left - glyph[0].right))
+            return -box.left - box.right, is_sign
+
+        word.text = unicodedata.normalize("NFKC", "".join(letters for _, letters in sorted(glyphs, key=position)))
+        word.left, word.right = min(box.left for box in bases), max(box.right for box in bases)
+        return word
 
     def _parts(self, start: int, end: int, whole: Word) -> Iterator[Word]:
         """Split a word where its baseline shifts, a gap opens, or a line through it starts or ends."""
@@ -121,6 +139,8 @@ class PageWords:
         if not text.isascii():
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             text = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+            if _SYMBOL.search(text):
+                text = _SYMBOL.sub(lambda found: symbol_text(self._font(start), found[0]), text)
         if text[-1] in "\x02\ufffe":
             text = text[:-1] + BREAK
         raw.FPDFText_GetLooseCharBox(self._page, start, box)
@@ -132,6 +152,12 @@ class PageWords:
         if not abs(y1 - y0) / 5 < size < 20 * abs(y1 - y0):  # a Type 3 font has a scale of its own
             size = max(1.4 * abs(y1 - y0), 1)
         return Word(text, min(xs), max(xs), self._origin(start)[1], size)
+
+    def _font(self, at: int) -> str:
+        """The family of a letter's font, without the prefix of a subset."""
+        name = create_string_buffer(256)
+        raw.FPDFText_GetFontInfo(self._page, at, name, len(name), None)
+        return re.sub(r"^[A-Z]{6}\+|^Open|(MT|-Regular)$", "", name.value.decode(errors="replace"))
 
     def _rect(self, at: int) -> Rect:
         box = self._box
