@@ -50,7 +50,7 @@ def calibrate(
         f"\nTried on {made.tokens:,} tokens that it was not trained on. Wrote {', '.join(made.profiles)} to {made.file}"
     )
     if "default" not in made.profiles:
-        say("The selector did not beat k5v4 in both bits and KL, so k5v4 stays this model's default.")
+        say("The selector did not beat the probe in both bits and KL, so default pages use the probe's widths.")
     return None
 
 

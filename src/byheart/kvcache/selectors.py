@@ -15,7 +15,7 @@ from byheart.errors import StoreError
 from byheart.files import replacing
 from byheart.pages import EXACT, PAGE_TOKENS, CpuContext, PageFormat
 from byheart.pages.allocation import Floats, allocate, allocate_evenly, head_errors
-from byheart.pages.selector import read_selectors
+from byheart.pages.selector import Selector, read_selectors
 
 SHIPPED = Path(package.__file__).parent / "selectors"
 PROBE_PAGES = 5
@@ -51,10 +51,13 @@ def resolve_pages(text: str, engine: Engine, home: Path, progress: Callable[[str
     files = [folder / selector_name(engine.origin) for folder in (home / "selectors", SHIPPED)]
     file = next(filter(Path.exists, files), None)
     selector = read_selectors(file, engine.origin, *engine.shape[:2]).get(pages.profile) if file else None
-    if not selector:
-        errors = _head_errors(engine, home / "models" / "probes" / selector_name(engine.origin), progress)
-        selector = allocate_evenly(engine.shape, pages.profile) if errors is None else allocate(errors, pages.profile)
-    return replace(pages, selector=selector)
+    return replace(pages, selector=selector or probed_selector(engine, pages.profile, home, progress))
+
+
+def probed_selector(engine: PagedEngine, profile: str, home: Path, progress: Callable[[str], None] | None) -> Selector:
+    """Choose a profile's widths as for a model that nobody calibrated."""
+    errors = _head_errors(engine, home / "models" / "probes" / selector_name(engine.origin), progress)
+    return allocate_evenly(engine.shape, profile) if errors is None else allocate(errors, profile)
 
 
 def _head_errors(engine: PagedEngine, cache: Path, progress: Callable[[str], None] | None) -> Floats | None:

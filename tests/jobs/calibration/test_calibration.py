@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import byheart
+from byheart.jobs.calibration import job
 from byheart.jobs.calibration.costs import page_costs
 from byheart.jobs.calibration.sample import Sample
 from byheart.kvcache.selectors import SHIPPED
@@ -25,7 +26,7 @@ def test_calibrated_profiles_mix_widths_and_are_reused(calibrated, start):
     trials = {(trial["pages"], trial["kind"]): trial for trial in calibrated["trials"]}
     small, quality = trials["small", "selector"], trials["quality", "selector"]
     assert small["bits"] + 2 < quality["bits"] and quality["kl"] * 4 < small["kl"]
-    assert {kind for _, kind in trials} == {"selector", "layer table", "uniform"}
+    assert {kind for _, kind in trials} == {"selector", "layer table", "probe", "uniform"}
 
     rig = start(pages="small")
     fresh = rig.ask(prose(1, 700))
@@ -36,6 +37,15 @@ def test_calibrated_profiles_mix_widths_and_are_reused(calibrated, start):
     again = start(pages="small").ask(prose(1, 700))
     assert again.cached_tokens >= 640 and np.array_equal(again.logits, fresh.logits)
     assert start(pages="quality").ask(prose(1, 700)).cached_tokens == 0
+
+
+@pytest.mark.parametrize(("kl", "kept"), [(0.001, True), (0.003, False)])
+def test_the_default_is_replaced_only_by_a_selector_that_beats_the_probe(run, start, tmp_path, monkeypatch, kl, kept):
+    trials = [job.Trial("default", "selector", 4.5, kl), job.Trial("default", "probe", 5.1, 0.002)]
+    monkeypatch.setattr(job, "_evaluate", lambda *_: [*trials, job.Trial("k5v4", "uniform", 4.8, 0.004)])
+    (tmp_path / "text.txt").write_text(prose(0, 1200))
+    assert ("default" in run("calibrate", "-f", "text.txt", "--tokens", 384, "--json").json["profiles"]) == kept
+    assert (start().runner.pages.selector.name != "probed default") == kept
 
 
 def test_a_selector_serves_only_its_own_weights_and_only_whole(calibrated, run, start, tmp_path, home):

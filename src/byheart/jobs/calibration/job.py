@@ -17,7 +17,7 @@ from byheart.jobs.calibration.costs import page_costs
 from byheart.jobs.calibration.sample import DEPTHS, Sample
 from byheart.jobs.calibration.texts import write_text
 from byheart.jobs.calibration.training import SelectorTrainer
-from byheart.kvcache.selectors import selector_name
+from byheart.kvcache.selectors import probed_selector, selector_name
 from byheart.pages import EXACT, PAGE_TOKENS, PageFormat
 from byheart.pages.selector import encode_selectors
 from byheart.runtime.runner import Runner
@@ -33,7 +33,7 @@ FEWEST_TOKENS = (DEPTHS + 2) * PAGE_TOKENS
 @dataclass(frozen=True)
 class Trial:
     pages: str
-    kind: str  # selector, layer table or uniform
+    kind: str  # selector, layer table, probe or uniform
     bits: float  # a value, with the scales, in the pages that are not kept exact
     kl: float
     saving: float | None = None  # the share of bytes saved, against the uniform widths that give the same KL
@@ -74,12 +74,14 @@ def calibrate(
         formats = {(name, "selector"): replace(EXACT, selector=selector) for name, selector in selectors.items()}
         for name, width in MEAN_WIDTHS.items():
             formats[name, "layer table"] = replace(EXACT, selector=trainer.layer_table(width))
+            formats[name, "probe"] = replace(EXACT, selector=probed_selector(engine, name, settings.home, loading))
         formats |= {(name, "uniform"): PageFormat.parse(name) for name in UNIFORM}
         held_out = Sample(engine, runner.prompter, read[-tokens:], partial(progress, "sampling"))
         trials = _evaluate(held_out, formats, progress)
 
-    ours, plain = (next(trial for trial in trials if trial.pages == name) for name in ("default", "k5v4"))
-    if not (ours.kl <= plain.kl and ours.bits <= plain.bits):
+    defaults = {trial.kind: trial for trial in trials if trial.pages == "default"}
+    ours, probed = defaults["selector"], defaults["probe"]
+    if not (ours.kl <= probed.kl and ours.bits <= probed.bits):  # calibrating must never make the default worse
         del selectors["default"]
     file = settings.home / "selectors" / selector_name(engine.origin)
     with replacing(file) as temporary:
