@@ -10,6 +10,7 @@ import pytest
 from byheart.app.open_chat import OpenChat, remove_chat
 from byheart.cli import chat as command
 from byheart.store import Chat, Chats, Store
+from tests.store.samples import save_chat
 
 SHORT = ("--max-tokens", 2)
 
@@ -118,7 +119,7 @@ def test_files_are_added_and_updated_by_their_paths(chat, home, tmp_path):
 
 
 def test_a_chat_of_the_first_format_keeps_its_files(chat, home, tmp_path):
-    Chats(home).save(Chat("talk", files={"a.md": "Apples.", "b.md": "Beans."}))
+    save_chat(home, Chat("talk", files={"a.md": "Apples.", "b.md": "Beans."}))
     [file] = home.glob("chats/*.json")
     fields = json.loads(file.read_text())
     del fields["paths"]
@@ -138,6 +139,6 @@ def test_a_file_that_does_not_fit_is_not_kept(chat, run, home, tmp_path):
 
 
 def test_a_chat_that_fills_the_window_goes_on_and_says_so(chat, home):
-    Chats(home).save(Chat("talk", messages=[message for n in range(40) for message in turn(f"{n} " * 30)]))
+    save_chat(home, Chat("talk", messages=[message for n in range(40) for message in turn(f"{n} " * 30)]))
     assert "turns left the prompt" in chat().err
     assert len(questions(home)) == 41

@@ -12,6 +12,7 @@ from byheart.store import Chat, Chats
 from tests.cli.conftest import run  # noqa: F401
 from tests.release.fuzzing import SEEDS, limits, seed
 from tests.release.mutations import safetensors
+from tests.store.samples import save_chat
 
 NESTED = "[" * 100_000
 
@@ -54,7 +55,7 @@ def test_a_tensor_s_sizes_are_whole_numbers(tmp_path, edit):
 
 @pytest.mark.parametrize("edit", [{"packs": "manual"}, {"system": 0}, {"files": []}, {"messages": [{"role": "user"}]}])
 def test_a_chat_with_a_wrong_field_is_refused(tmp_path, edit):
-    Chats(tmp_path).save(Chat("talk", **edit))
+    save_chat(tmp_path, Chat("talk", **edit))
     with pytest.raises(StoreError, match="Repair or remove"):
         Chats(tmp_path).open("talk")
 

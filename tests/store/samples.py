@@ -1,9 +1,9 @@
-"""Segments of seeded noise."""
+"""Segments of seeded noise, and saved chats."""
 
 import numpy as np
 
 from byheart.kvcache.hashing import hash_blocks
-from byheart.store import Origin, Segment, Tags
+from byheart.store import Chats, Origin, Segment, Tags
 
 
 def segment(number, hashes=2, size=1000):
@@ -17,6 +17,11 @@ def put(store, number, *, holders=(), sources=(), depth=0, used=None, namespace=
     origin = Origin("pages", "model", depth, float(number) if used is None else used, namespace)
     store.put(made, origin, Tags(frozenset(holders), frozenset(sources)))
     return made
+
+
+def save_chat(home, chat):
+    with Chats(home).changing(chat.name, create=True) as saved:
+        vars(saved).update(vars(chat))
 
 
 def present(store, numbers):

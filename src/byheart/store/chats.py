@@ -31,17 +31,14 @@ class Chats:
     def __init__(self, home: Path) -> None:
         self._folder = home / "chats"
 
-    def save(self, chat: Chat) -> None:
-        with self._locked():
-            self._write(chat)
-
     @contextmanager
     def changing(self, name: str, *, create: bool) -> Iterator[Chat]:
         """Yield the saved chat under a lock, and save it again after the block."""
         with self._locked():
             chat = Chat(name) if create and not self._path(name).exists() else self.open(name)
             yield chat
-            self._write(chat)
+            with replacing(self._path(name)) as file:
+                file.write_text(json.dumps({"version": VERSION, **asdict(chat)}, indent=1))
 
     def open(self, name: str) -> Chat:
         if not self._path(name).exists():
@@ -69,10 +66,6 @@ class Chats:
         with locked(self._folder):
             remove_temporaries(self._folder)  # a save that was killed has left a chat's text
             yield
-
-    def _write(self, chat: Chat) -> None:
-        with replacing(self._path(chat.name)) as file:
-            file.write_text(json.dumps({"version": VERSION, **asdict(chat)}, indent=1))
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{file_stem(name)}.json"
