@@ -16,11 +16,12 @@ COMMENT = "<office:annotation><text:p>Check it.</text:p></office:annotation>"
 
 def opendocument(kind, body, page=""):
     master = f'<office:master-styles><style:master-page style:name="Default">{page}</style:master-page>'
+    master += "</office:master-styles>"
     content = f"{STYLES}<office:body><office:{kind}>{body}</office:{kind}></office:body>"
     return zipped(
         {
             "content.xml": f"<office:document-content {NAMESPACES}>{content}</office:document-content>",
-            "styles.xml": f"<office:document-styles {NAMESPACES}>{master}</office:master-styles></office:document-styles>",
+            "styles.xml": f"<office:document-styles {NAMESPACES}>{master}</office:document-styles>",
         }
     )
 

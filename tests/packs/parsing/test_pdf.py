@@ -146,7 +146,8 @@ def test_comments_links_and_attachments_are_read():
 def test_right_to_left_text_comes_in_the_order_of_reading():
     letters = {"a": "ש", "b": "ל", "c": "ו", "d": "ם", "e": "ע", "1": "1", "2": "2", " ": " "}
     pairs = "".join(f"<{ord(code):02x}><{ord(letter):04x}>" for code, letter in letters.items())
-    cmap = f"begincmap 1 begincodespacerange <00><ff> endcodespacerange {len(letters)} beginbfchar {pairs} endbfchar endcmap"
+    cmap = "begincmap 1 begincodespacerange <00><ff> endcodespacerange "
+    cmap += f"{len(letters)} beginbfchar {pairs} endbfchar endcmap"
     font = "/Subtype/Type1/BaseFont/Helvetica/ToUnicode 6 0 R"
     document = by_hand("BT /F 12 Tf 72 700 Td (dbce 12 dcba) Tj ET", objects=[stream(cmap)], font=font)
     assert document.text == "שלום 12 עולם"

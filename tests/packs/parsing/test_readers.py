@@ -9,9 +9,10 @@ from PIL import Image
 
 from byheart.errors import InputError
 from byheart.packs import read_bytes
-from byheart.packs.parsing import attachments, child, containers, extraction, readers, sheets
+from byheart.packs.parsing import attachments, child, containers, extraction, readers
 from byheart.packs.parsing.extraction import Extraction
 from byheart.packs.parsing.formats import FORMATS
+from byheart.packs.parsing.spreadsheets import sheets
 from tests.packs.parsing.samples import epub, mail, parsed, pdf, saved, zipped
 from tests.packs.parsing.test_opendocument import opendocument
 

@@ -199,14 +199,14 @@ def _same_content(old: Document, new: Document, path: str) -> bool:
         source = read_text(path, content(Path(path)))  # those readers kept markup, and what is hidden
     except UnreadableError:
         source = ""
-    words = _words(f"{new.text}\n{source}")
+    words, old_words = _words(f"{new.text}\n{source}"), set(_words(old.text))
     pages = map(str, range(len(new.page_starts) + 1))  # a running footer is now kept once
-    missing = set(_words(old.text)).difference(words, pages)
-    # They also fused words with their marks and hyphens.
+    # They fused words with their marks and across hyphens, and had Arabic and Hebrew letters in another order.
     fused = ("".join(words[at : at + length]) for length in (2, 3, 4) for at in range(len(words)))
-    missing.difference_update(fused)
-    # Where a PDF's words are split anew, a long text may lack a few. No number may be among them.
-    return len(missing) <= len(words) // 1000 and not any(map(str.isdigit, missing))
+    shuffled = {"".join(sorted(word)) for word in set(words) if word.isalpha() and not word.isascii()}
+    missing = [word for word in old_words.difference(words, pages, fused) if "".join(sorted(word)) not in shuffled]
+    # A long text may lack a few, which are hidden or split anew. No number may be among them.
+    return len(missing) <= len(old_words) // 50 and not any(map(str.isdigit, missing))
 
 
 def _words(text: str) -> list[str]:

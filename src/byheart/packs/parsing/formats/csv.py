@@ -10,7 +10,7 @@ from itertools import islice
 from byheart.packs.documents import clean
 from byheart.packs.parsing.encoding import decode
 from byheart.packs.parsing.extraction import Extraction
-from byheart.packs.parsing.records import Row, write_records
+from byheart.packs.parsing.spreadsheets.records import SheetRow, write_records
 
 _SAMPLE_ROWS = 50
 _EXCEL_HINT = re.compile(r'\A"?sep=.?"?(?=\n)')
@@ -27,14 +27,14 @@ def read(data: bytes, out: Extraction) -> None:
         out.copy(text)
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
+def _rows(text: str, delimiter: str) -> Iterator[SheetRow]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     last = 0
     for cells in reader:
         first, last = last + 1, reader.line_num
         cells = [" ".join(cell.split()) for cell in cells]
         if any(cells):
-            yield Row(cells, first, last)
+            yield SheetRow(cells, first, last)
 
 
 def _shape(text: str, delimiter: str) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from byheart.packs.parsing import marks
 from byheart.packs.parsing.containers import Container, Element, attribute, child, local_name, resolved
 from byheart.packs.parsing.extraction import PROTECTED, Extraction, FormatError
 from byheart.packs.parsing.office import NEW_SLIDE, WARNING, write_office
-from byheart.packs.parsing.sheets import Sheet, with_iso_date
+from byheart.packs.parsing.spreadsheets.sheets import Sheet, with_iso_date
 
 _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
@@ -130,9 +130,9 @@ def _spell_out_annotations(body: Element) -> None:
             _add_text_box(parent, _comment(annotation))
         elif "MathML" not in str(annotation.tag):
             _become_span(annotation, _comment(annotation) + " ")
-    for field in [each for each in body.iter("{*}fieldmark") if attribute(each, "type").endswith("FORMCHECKBOX")]:
-        ticked = any((attribute(each, "name"), attribute(each, "value")) == _TICKED for each in field)
-        _become_span(field, marks.tick_box(ticked) + " ")
+    for box in [each for each in body.iter("{*}fieldmark") if attribute(each, "type").endswith("FORMCHECKBOX")]:
+        ticked = any((attribute(each, "name"), attribute(each, "value")) == _TICKED for each in box)
+        _become_span(box, marks.tick_box(ticked) + " ")
     fields = {attribute(field, "id"): field for form in body.iter("{*}form") for field in form}
     for control in list(body.iter(f"{_DRAW}control")):
         field = fields.get(attribute(control, "control"))

@@ -70,7 +70,7 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
         elif word == b"s" and token["number"] in headings:  # anydoc knows a heading by its outline level alone
             group.sink.append(rb"%s\outlinelevel%d " % (token[0], int(headings[token["number"]]) - 1))
         elif word == b"field" and (box := _TICK_BOX.match(data, position, position + _FIELD_BYTES)):
-            group.sink[-1:] = [_tick_box(box[0]), b"{", token[0]]
+            group.sink[-1:] = [_tick_box(box[0], out), b"{", token[0]]
         elif word == b"ls" and labelled:
             continue
         elif word == b"annotation":
@@ -116,11 +116,14 @@ def _copy(token: re.Match[bytes], stack: list[_Group], out: Extraction) -> None:
         group.sink.append(token[0])
 
 
-def _tick_box(field: bytes) -> bytes:
+def _tick_box(field: bytes, out: Extraction) -> bytes:
     """A form's tick box. A result of 25 stands for its default."""
     result, default = (re.search(rb"\\%s(\d+)" % word, field) for word in (b"ffres", b"ffdefres"))
     state = result if result and result[1] != b"25" else default
-    return marks.tick_box(bool(state and state[1] == b"1")).encode() + b" "
+    if not state:
+        out.warn("The file does not say whether a tick box is ticked")
+        return b" "
+    return marks.tick_box(state[1] == b"1").encode() + b" "
 
 
 def _label(tokens: list[bytes]) -> bytes:

@@ -10,8 +10,8 @@ from byheart.packs.parsing import marks
 from byheart.packs.parsing.containers import OLE_SIGNATURE
 from byheart.packs.parsing.extraction import PROTECTED, Extraction, FormatError
 from byheart.packs.parsing.formats import extract
-from byheart.packs.parsing.number_formats import Number, is_moment, shown_moment, shown_numbers
-from byheart.packs.parsing.sheets import Sheet, margin_text
+from byheart.packs.parsing.spreadsheets.number_formats import Number, is_moment, shown_moment, shown_numbers
+from byheart.packs.parsing.spreadsheets.sheets import Sheet, margin_text
 
 _MARGINS = {0x14: "Header", 0x15: "Footer"}
 _SHEET_END, _OBJECT = 0x0A, 0x5D

@@ -12,8 +12,8 @@ from openpyxl.utils.datetime import to_excel
 from byheart.packs.parsing import marks
 from byheart.packs.parsing.containers import Container, Element, attribute, office_text
 from byheart.packs.parsing.extraction import Extraction
-from byheart.packs.parsing.number_formats import Number, is_moment, shown_moment, shown_numbers
-from byheart.packs.parsing.sheets import Sheet, margin_text
+from byheart.packs.parsing.spreadsheets.number_formats import Number, is_moment, shown_moment, shown_numbers
+from byheart.packs.parsing.spreadsheets.sheets import Sheet, margin_text
 
 _EPOCH = date(1899, 12, 31)
 

@@ -54,8 +54,8 @@ class PageWords:
         unknown = len(_UNMAPPED.findall(self._letters))
         sample = range(0, len(self._letters), len(self._letters) // 50 + 1)
         errors = sum(raw.FPDFText_HasUnicodeMapError(self._page, at) == 1 for at in sample)
-        legible = len(re.findall(r"[a-z][aeiou]|[aeiou][a-z]", self._letters)) > len(self._letters) / 10
-        return max(unknown / (len(self._letters) or 1), 0 if legible else errors / (len(sample) or 1))
+        # Many such fonts number their letters as ASCII does, and then no control character turns up.
+        return max(unknown / len(self._letters), errors / len(sample)) if unknown > len(self._letters) / 50 else 0
 
     def _add(self, start: int, end: int) -> None:
         word = self._word(start, end)  # which leaves its matrix behind

@@ -10,7 +10,7 @@ from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles.numbers import is_date_format, is_timedelta_format
 
-from byheart.packs.parsing.sheets import with_iso_date
+from byheart.packs.parsing.spreadsheets.sheets import with_iso_date
 
 Number = tuple[float, str]  # a cell's value and its format code
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from byheart.packs.parsing import marks
 from byheart.packs.parsing.extraction import Extraction, FormatError
 from byheart.packs.parsing.marks import one_line
-from byheart.packs.parsing.records import Row, write_records
+from byheart.packs.parsing.spreadsheets.records import SheetRow, write_records
 from byheart.packs.parsing.tables import MAX_CELLS
 
 
@@ -48,7 +48,7 @@ class Sheet:
         for remark in dict.fromkeys(filter(None, map(one_line, self.remarks))):
             out.write(remark, (bottom, bottom))
 
-    def _filled_rows(self) -> list[Row]:
+    def _filled_rows(self) -> list[SheetRow]:
         used = sorted({column for cells in self._rows.values() for column in cells})
         self._count(len(used) * len(self._rows) // 10)  # an empty cell costs far less than a full one
         merged = set()
@@ -61,7 +61,7 @@ class Sheet:
                     if len(covered) > 1:
                         merged.add(row)
         return [
-            Row([cells.get(column, "") for column in used], number, number, number in merged)
+            SheetRow([cells.get(column, "") for column in used], number, number, number in merged)
             for number, cells in sorted(self._rows.items())
         ]
 

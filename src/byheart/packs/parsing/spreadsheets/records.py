@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise, zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from byheart.packs.parsing.extraction import Extraction
@@ -13,7 +13,7 @@ _DATE = re.compile(r"\d{4}-\d\d(-\d\d)?\b|\d{1,4}([-./])\d{1,2}\2\d{1,4}\b")
 _NOTE = re.compile(r" \[Comment.*")
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     """A row that is not empty. A merged cell's text stands in each of its columns."""
 
     cells: list[str]
@@ -22,7 +22,7 @@ class Row(NamedTuple):
     merged: bool = False  # whether one of its cells spans several columns
 
 
-def write_records(rows: Sequence[Row], out: Extraction) -> None:
+def write_records(rows: Sequence[SheetRow], out: Extraction) -> None:
     """Write a line for each row. Titles stay as text, and after an empty row another table may begin."""
     names: list[str] = []
     for start, end in _blocks(rows):
@@ -40,7 +40,7 @@ def write_records(rows: Sequence[Row], out: Extraction) -> None:
                 _write(row, names, out)
 
 
-def _header_beside(row: Row, below: Row, names: list[str]) -> list[str]:
+def _header_beside(row: SheetRow, below: SheetRow, names: list[str]) -> list[str]:
     """The cells to the right of a table, if they head another one that starts lower down."""
     width = len(names)
     while width and not names[width - 1]:
@@ -51,7 +51,7 @@ def _header_beside(row: Row, below: Row, names: list[str]) -> list[str]:
     return cells
 
 
-def _write(row: Row, names: list[str], out: Extraction) -> None:
+def _write(row: SheetRow, names: list[str], out: Extraction) -> None:
     if _is_title(row):
         text = _filled(row)[0]
     elif names:
@@ -63,13 +63,13 @@ def _write(row: Row, names: list[str], out: Extraction) -> None:
     out.write(text, (row.first, row.last))
 
 
-def _blocks(rows: Sequence[Row]) -> Iterator[tuple[int, int]]:
+def _blocks(rows: Sequence[SheetRow]) -> Iterator[tuple[int, int]]:
     """The start and end of each run of rows with no empty row among them."""
     starts = [at for at in range(len(rows)) if at == 0 or rows[at].first > rows[at - 1].last + 1]
     return pairwise([*starts, len(rows)])
 
 
-def _find_header(rows: Sequence[Row], start: int, end: int, names: list[str]) -> range | None:
+def _find_header(rows: Sequence[SheetRow], start: int, end: int, names: list[str]) -> range | None:
     """The rows that head a new table in this block, if one begins. `names` are those of the table above."""
     sample = rows[start : start + _SAMPLE_ROWS]
     block = sample[: end - start]
@@ -90,7 +90,7 @@ def _find_header(rows: Sequence[Row], start: int, end: int, names: list[str]) ->
     return range(start + at, start + at + 1) if opens else None
 
 
-def _is_header(row: Row, below: Sequence[Row]) -> bool:
+def _is_header(row: SheetRow, below: Sequence[SheetRow]) -> bool:
     """Whether a first row names the columns. Numbers and dates do if they are a scale, or unlike those below."""
     if row.cells[0].endswith(":") and len(_filled(row)) == 2:  # a label and its value
         return False
@@ -113,7 +113,7 @@ def _stands_out(number: float, column: list[str]) -> bool:
     return len(others) > 1 and not min(others) / 2 <= number <= max(others) * 2
 
 
-def _opens_table(row: Row, below: Sequence[Row], names: list[str]) -> bool:
+def _opens_table(row: SheetRow, below: Sequence[SheetRow], names: list[str]) -> bool:
     """Whether a row that follows an empty one is another table's header, and not the next of the same table."""
     pairs = [(cell, column) for cell, column in zip(row.cells, _columns(below), strict=False) if cell]
     if any(_kind(cell) == "number" or (_kind(cell) != "text" and _kind(cell) in map(_kind, c)) for cell, c in pairs):
@@ -123,7 +123,7 @@ def _opens_table(row: Row, below: Sequence[Row], names: list[str]) -> bool:
     return row.cells == names or other_columns or any(_all_values(column) for _, column in pairs)
 
 
-def _groups(upper: Row, lower: Row) -> bool:
+def _groups(upper: SheetRow, lower: SheetRow) -> bool:
     """Whether `upper` names groups of the columns that `lower` names."""
     names = _filled(lower)
     if _is_title(upper) or len(names) < 2 or any(_kind(name) == "number" for name in names):
@@ -134,26 +134,26 @@ def _groups(upper: Row, lower: Row) -> bool:
     return 1 < len(_filled(upper)) < len(names) and len(set(names)) < len(names) and "" in upper.cells[1:]
 
 
-def _names(header: Sequence[Row]) -> list[str]:
+def _names(header: Sequence[SheetRow]) -> list[str]:
     if len(header) == 1:
         return header[0].cells
     upper, lower = header
-    groups = upper.cells
-    if not upper.merged:
-        groups = list(accumulate(groups, lambda last, cell: cell or last))
+    groups: list[str] = []
+    for cell in upper.cells:
+        groups.append(cell if cell or upper.merged or not groups else groups[-1])
     pairs = zip_longest(groups, lower.cells, fillvalue="")
     return [name if group == name else f"{group} {name}".strip() for group, name in pairs]
 
 
-def _is_title(row: Row) -> bool:
+def _is_title(row: SheetRow) -> bool:
     return row.merged and len(set(_filled(row))) == 1 and bool(row.cells[0])
 
 
-def _filled(row: Row) -> list[str]:
+def _filled(row: SheetRow) -> list[str]:
     return [cell for cell in row.cells if cell]
 
 
-def _columns(rows: Sequence[Row]) -> list[list[str]]:
+def _columns(rows: Sequence[SheetRow]) -> list[list[str]]:
     return [list(filter(None, column)) for column in zip_longest(*(row.cells for row in rows))]
 
 

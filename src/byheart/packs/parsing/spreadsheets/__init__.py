@@ -1,0 +1,1 @@
+"""Writing rows and cells, for the formats that are sheets: XLSX, XLS, ODS and CSV."""
