@@ -51,7 +51,7 @@ class Job:
         self.work = work(self._tell)
         self.namespace = namespace
         self.need: Need | None = None
-        self.admitted_at = 0
+        self.admitted_at = 0  # the scheduler's round in which it last got a slot
         self.cancelled = False
 
     def cancel(self) -> None:

@@ -7,6 +7,7 @@ import byheart
 from byheart.app import router
 from byheart.app.host import Host
 from byheart.protocol import Request
+from byheart.server.streaming import public_trace
 from byheart.settings import load_settings
 from byheart.store.traces import Traces
 
@@ -86,3 +87,10 @@ def test_the_first_token_waits_for_routing(model, monkeypatch):
     assert steps["routing"] == pytest.approx(answer.trace["routing_ms"], abs=0.02) and min(steps.values()) >= -0.02
     before = sum(steps[step] for step in ("opening", "routing", "prompt", "queue", "read"))
     assert answer.timings.first_token_ms == pytest.approx(before, abs=0.1) and before >= 200
+
+
+def test_a_trace_with_no_model_can_be_served(home, model):
+    with pytest.raises(byheart.NotFoundError):
+        model.ask("Hi", role="nobody")
+    [trace] = Traces(home).recent()
+    assert public_trace(trace)["model"] is None

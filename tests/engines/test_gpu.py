@@ -34,7 +34,7 @@ def trace(path, layers):
 def test_a_gpu_is_used_unless_refused(home, tiny_path, gpu, layers, asked):
     found = trace(tiny_path, layers)
     assert (found["reuse"], "on a GPU" in found["reuse_reason"], gpu) == ("pages", layers != 0, asked)
-    expected = loading.expected_reuse(tiny_path, load_settings(gpu_layers=layers))
+    expected, _ = loading.expected_reuse(tiny_path, load_settings(gpu_layers=layers))
     assert expected.startswith("pages") and ("on a GPU" in expected) == (layers != 0)
 
 

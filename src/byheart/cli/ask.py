@@ -10,7 +10,7 @@ import typer
 
 from byheart.cli import options
 from byheart.cli.home import open_host
-from byheart.cli.output import Meter, place, print_json, say, tell
+from byheart.cli.output import Meter, place, print_json, say, tell, tell_skipped
 from byheart.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ MAX_PIPED_BYTES = 64_000_000
 PATIENCE_SECONDS = 3
 
 
-@options.with_sampling
+@options.with_groups
 def ask(
     question: Annotated[
         str | None, typer.Argument(help="Piped text is attached, or is the question if none is.")
@@ -39,14 +39,10 @@ def ask(
     schema: Annotated[
         str | None, typer.Option(metavar="JSON", help="A JSON Schema for the answer, or its file.")
     ] = None,
-    pages: options.Pages = None,
-    passages: options.Passages = None,
-    together: options.Together = False,
-    threads: options.Threads = None,
-    gpu_layers: options.GpuLayers = None,
-    no_store: options.NoStore = False,
+    *,
+    sampling: options.SamplingFlags,
+    settings: options.SettingFlags,
     as_json: options.Json = False,
-    **sampling: Any,
 ) -> None:
     """Answer a question, from packs and files if given."""
     piped = piped_text()
@@ -62,10 +58,9 @@ def ask(
         "system": system,
         "raw": raw,
         "schema": _read_schema(schema) if schema else None,
-        **sampling,
+        **vars(sampling),
     }
-    settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
-    with open_host(model, no_store, together, **settings) as host:
+    with open_host(model, **vars(settings)) as host:
         keep = remembering(host, memory, role) if remember else None
         answer = follow(host.submit(question or "", asked), streaming=not as_json)
         if as_json:
@@ -138,6 +133,15 @@ def paths_and_piped(paths: list[Path]) -> tuple[list[Path], dict[str, str]]:
     """The paths other than -, and the piped text if - is among them."""
     named = [path for path in paths if str(path) != "-"]
     return named, {"stdin": text} if named != paths and (text := piped_text()) else {}
+
+
+def files_text(files: Sequence[Path] | None) -> str:
+    """Read files and folders as one text."""
+    from byheart.packs import read_paths
+
+    documents, skipped = read_paths(files) if files else ([], [])
+    tell_skipped(skipped)
+    return "\n\n".join(document.text for document in documents)
 
 
 def piped_text() -> str:

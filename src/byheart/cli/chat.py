@@ -23,7 +23,7 @@ app = typer.Typer(help="Saved chats.")
 _ENDINGS = ("/exit", "/quit")
 
 
-@options.with_sampling
+@options.with_groups
 def chat(
     resume: Annotated[str | None, typer.Option(metavar="NAME", help="Go on with this chat, or start it.")] = None,
     files: options.Files = None,
@@ -34,14 +34,10 @@ def chat(
     model: options.ModelName = None,
     role: options.Role = None,
     system: options.System = None,
-    pages: options.Pages = None,
-    passages: options.Passages = None,
-    together: options.Together = False,
-    threads: options.Threads = None,
-    gpu_layers: options.GpuLayers = None,
-    no_store: options.NoStore = False,
+    *,
+    sampling: options.SamplingFlags,
+    settings: options.SettingFlags,
     as_json: Annotated[bool, typer.Option("--json", help="Print each answer as one line of JSON.")] = False,
-    **sampling: Any,
 ) -> None:
     """Talk with a model, one line a turn. Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat."""
     from byheart.app.open_chat import OpenChat
@@ -60,13 +56,12 @@ def chat(
         documents, skipped = read_by_path(files)
         opened.attach(documents)
         tell_skipped(skipped)
-    settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
     if role and role != talk.role:
         talk.role, talk.model = role, ""  # the new role may be on another model
     if memory and memory != talk.memory:
         talk.memory, talk.model = memory, ""  # and so may the new memory
     talk.model = model or talk.model
-    with open_host(talk.model or None, no_store, together, **settings) as host:
+    with open_host(talk.model or None, **vars(settings)) as host:
         talk.role = talk.role or host.settings.role
         open_packs([host.pack_store], talk.packs)  # a wrong name is better refused before the first question
         keep = remembering(host, talk.memory, talk.role) if remember else None
@@ -75,7 +70,7 @@ def chat(
             host.resolver.adapter(setup, download=True)  # as is a memory or adapter that does not fit
             with host.runner(setup):
                 talk.model = str(parse_name(setup.settings.model))
-        said, saved = _converse(host, opened, {"whole": whole, **sampling}, as_json)
+        said, saved = _converse(host, opened, {"whole": whole, **vars(sampling)}, as_json)
         # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
         if keep and said:
             keep(said)

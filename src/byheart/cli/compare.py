@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +11,8 @@ import typer
 from typer import Argument, Option
 
 from byheart.cli import options
-from byheart.cli.output import Meter, print_table, say, tell, tell_loading, tell_skipped
+from byheart.cli.ask import files_text
+from byheart.cli.output import Meter, print_table, say, tell, tell_loading
 from byheart.errors import InputError
 from byheart.files import refuse_existing
 
@@ -40,45 +42,51 @@ Out = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class RunFlags:
+    """What every suite takes."""
+
+    models: Models = None
+    pages: Pages = None
+    threads: options.Threads = None
+    out: Out = None
+    force: options.Force = False
+    as_json: options.Json = False
+
+
 def _samples(meaning: str) -> Any:
     return Option("--samples", "-n", metavar="N", min=1, max=MOST_SAMPLES, help=meaning)
 
 
 @app.command()
+@options.with_groups
 def tasks(
-    models: Models = None,
-    pages: Pages = None,
     lengths: Lengths = None,
     files: Text = None,
     samples: Annotated[int, _samples("How many tasks of each kind.")] = 20,
     seed: Seed = 0,
-    threads: options.Threads = None,
-    out: Out = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
+    *,
+    flags: RunFlags,
 ) -> None:
     """Passkeys at several depths, arithmetic and instructions, after a long text."""
     from byheart.jobs.compare.suites.tasks import Tasks
 
-    suite = Tasks(samples, seed, _text(files))
-    _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
+    suite = Tasks(samples, seed, files_text(files))
+    _run(suite, flags, lengths, files, samples=samples, seed=seed)
 
 
 @app.command()
+@options.with_groups
 def qa(
     files: Annotated[
         list[Path] | None,
         Option("--file", "-f", metavar="PATH", help="Questions as JSON Lines, or a document for them. Repeatable."),
     ] = None,
-    models: Models = None,
-    pages: Pages = None,
     lengths: Lengths = None,
     samples: Annotated[int | None, _samples("How many questions, spread evenly. [default: all]")] = None,
     max_tokens: Annotated[int, Option("--max-tokens", metavar="N", min=1, help="The longest answer.")] = 40,
-    threads: options.Threads = None,
-    out: Out = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
+    *,
+    flags: RunFlags,
 ) -> None:
     """Your questions on long documents, or LongBench's, scored by match and F1."""
     from byheart.jobs.compare.suites.qa import Qa
@@ -87,84 +95,72 @@ def qa(
     asking = [file for file in files or [] if file.suffix.lower() in SUFFIXES]
     if not asking:
         raise InputError("The qa suite needs questions. Give a .jsonl file with -f: see docs/reference/compare.md.")
-    shared = _text([file for file in files or [] if file not in asking])
+    shared = files_text([file for file in files or [] if file not in asking])
     suite = Qa([question for file in asking for question in read_questions(file, shared)], samples, max_tokens)
-    _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, max_tokens=max_tokens)
+    _run(suite, flags, lengths, files, samples=samples, max_tokens=max_tokens)
 
 
 @app.command()
+@options.with_groups
 def fidelity(
-    models: Models = None,
-    pages: Pages = None,
     lengths: Lengths = None,
     files: Text = None,
     samples: Annotated[int, _samples("How many tokens are scored, after the context.")] = 256,
     seed: Seed = 0,
-    threads: options.Threads = None,
-    out: Out = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
+    *,
+    flags: RunFlags,
 ) -> None:
     """KL divergence, top-1 agreement and perplexity, against bits a value."""
     from byheart.jobs.compare.suites.fidelity import Fidelity
 
-    suite = Fidelity(samples, seed, _text(files))
-    _run(suite, models, pages or _PROFILES, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
+    suite = Fidelity(samples, seed, files_text(files))
+    _run(suite, replace(flags, pages=flags.pages or list(_PROFILES)), lengths, files, samples=samples, seed=seed)
 
 
 @app.command()
+@options.with_groups
 def decisions(
-    models: Models = None,
-    pages: Pages = None,
     lengths: Lengths = None,
     samples: Annotated[int, _samples("How many questions are scored, for each kind of prompt.")] = 12,
     seed: Seed = 0,
-    threads: options.Threads = None,
-    out: Out = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
+    *,
+    flags: RunFlags,
 ) -> None:
     """KL divergence where the model is torn, behind long prompts with tools, JSON and code."""
     from byheart.jobs.compare.suites.decisions import Decisions
 
     suite = Decisions(samples, seed)
-    _run(suite, models, pages, lengths, None, threads, out, force, as_json, samples=samples, seed=seed)
+    _run(suite, flags, lengths, None, samples=samples, seed=seed)
 
 
 @app.command()
+@options.with_groups
 def speed(
-    models: Models = None,
-    pages: Pages = None,
     lengths: Lengths = None,
     files: Text = None,
     samples: Annotated[int, _samples("How many answers are timed at each length.")] = 5,
     seed: Seed = 0,
-    threads: options.Threads = None,
-    out: Out = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
+    *,
+    flags: RunFlags,
 ) -> None:
     """Reading, first token, decoding and bytes against the context's length."""
     from byheart.jobs.compare.suites.speed import Speed
 
-    suite = Speed(samples, seed, _text(files))
-    _run(suite, models, pages, lengths, files, threads, out, force, as_json, samples=samples, seed=seed)
+    suite = Speed(samples, seed, files_text(files))
+    _run(suite, flags, lengths, files, samples=samples, seed=seed)
 
 
 @app.command()
+@options.with_groups
 def prompt(
     question: Annotated[str, Argument(help="The prompt.")],
-    models: Models = None,
-    pages: Pages = None,
     files: options.Files = None,
     system: options.System = None,
     max_tokens: Annotated[int, Option("--max-tokens", metavar="N", help="The longest answer.")] = 256,
     temperature: options.Temperature = None,
     seed: options.Seed = None,
-    threads: options.Threads = None,
-    out: Out = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
+    *,
+    flags: RunFlags,
 ) -> None:
     """Your prompt on several models, side by side."""
     from byheart.jobs.compare.subject import about
@@ -174,9 +170,9 @@ def prompt(
     if not question.strip():
         raise InputError("The prompt is empty. Give some text.")
     sampling = Sampling(temperature or 0, seed=seed)
-    suite = PromptSuite(about(_text(files), question, system or "", max_tokens=max_tokens, sampling=sampling))
+    suite = PromptSuite(about(files_text(files), question, system or "", max_tokens=max_tokens, sampling=sampling))
     shown = {"system": system, "max_tokens": max_tokens, "temperature": temperature, "seed": seed}
-    _run(suite, models, pages, None, files, threads, out, force, as_json, **shown)
+    _run(suite, flags, None, files, **shown)
 
 
 @app.command()
@@ -208,25 +204,8 @@ def _free(targets: list[Path]) -> list[Path]:
     return next(paths for paths in chain([targets], numbered) if not any(map(os.path.lexists, paths)))
 
 
-def _text(files: Sequence[Path] | None) -> str:
-    from byheart.packs import read_paths
-
-    documents, skipped = read_paths(files) if files else ([], [])
-    tell_skipped(skipped)
-    return "\n\n".join(document.text for document in documents)
-
-
 def _run(
-    suite: "Suite",
-    models: Sequence[str] | None,
-    pages: Sequence[str] | None,
-    lengths: Sequence[int] | None,
-    files: Sequence[Path] | None,
-    threads: int | None,
-    out: Path | None,
-    force: bool,
-    as_json: bool,
-    **shown: Any,
+    suite: "Suite", flags: RunFlags, lengths: Sequence[int] | None, files: Sequence[Path] | None, **shown: Any
 ) -> None:
     from byheart.jobs.compare.files import destinations, save
     from byheart.jobs.compare.results import Run
@@ -235,10 +214,10 @@ def _run(
     from byheart.models import DEFAULT_MODEL
     from byheart.settings import load_settings
 
-    settings, targets = load_settings(threads=threads), destinations(out, suite.name, files or [])
-    if out and not out.is_dir():
-        _allowed(targets, force)
-    models, pages = models or [settings.model or DEFAULT_MODEL], pages or [settings.pages]
+    settings, targets = load_settings(threads=flags.threads), destinations(flags.out, suite.name, files or [])
+    if flags.out and not flags.out.is_dir():
+        _allowed(targets, flags.force)
+    models, pages = flags.models or [settings.model or DEFAULT_MODEL], flags.pages or [settings.pages]
     shown = {"models": models, "pages": pages, "context": lengths, "files": [str(f) for f in files or []], **shown}
     run = Run.begin(suite.name, {**shown, "threads": settings.threads}, settings.kernels)
     with Meter() as meter:
@@ -253,12 +232,12 @@ def _run(
         finally:  # what was measured before a Ctrl-C is kept too
             meter.stop()
             if run.rows:
-                _print(run, as_json)
-                targets = targets if force else _free(targets)
+                _print(run, flags.as_json)
+                targets = targets if flags.force else _free(targets)
                 save(run, targets)
                 tell(f"Wrote {targets[0]} and {targets[1]}")
     if not run.rows:
-        _print(run, as_json)
+        _print(run, flags.as_json)
         raise InputError("Nothing could be run. Mend what is listed, or give another model with -m.")
 
 

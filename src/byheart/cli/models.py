@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.output import Meter, print_fields, print_json, print_table, say, size, tell, tell_loading, tell_skipped
+from byheart.cli.ask import files_text
+from byheart.cli.output import Meter, print_fields, print_json, print_table, say, size, tell, tell_loading
 
 if TYPE_CHECKING:
     from byheart.engines.backend import Backend
@@ -31,12 +32,9 @@ def calibrate(
 ) -> None:
     """Make a model's page selector, for --pages quality and small, and show what it gains."""
     from byheart.jobs.calibration import job
-    from byheart.packs import read_paths
     from byheart.settings import load_settings
 
-    documents, skipped = read_paths(files) if files else ([], [])
-    tell_skipped(skipped)
-    text = "\n\n".join(document.text for document in documents)
+    text = files_text(files)
     with Meter() as meter:
         made = job.calibrate(load_settings(model=model, threads=threads), text, tokens, meter, tell_loading)
     if as_json:

@@ -1,10 +1,11 @@
 """Options that several commands share."""
 
+import functools
 import inspect
 from collections.abc import Callable
-from inspect import Parameter
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -26,7 +27,6 @@ GpuLayers = Annotated[
     int | None, Option("--gpu-layers", metavar="N", help="Layers to put on a GPU: 0 for none, -1 for all.")
 ]
 Force = Annotated[bool, Option("--force", help="Overwrite a file that exists.")]
-NoStore = Annotated[bool, Option("--no-store", help="Write nothing of the prompt to the disk.")]
 
 Packs = Annotated[
     list[str] | None, Option("--pack", "-p", metavar="PACK", help="A pack to answer from, or auto. Repeatable.")
@@ -41,32 +41,56 @@ Files = Annotated[
     list[Path] | None, Option("--file", "-f", metavar="PATH", help="A file or folder to answer from. Repeatable.")
 ]
 System = Annotated[str | None, Option("--system", metavar="TEXT", help="The system prompt.")]
-Passages = Annotated[
-    int | None, Option("--passages", metavar="N", help="How many passages of long packs a question gets.")
-]
 Together = Annotated[bool, Option("--together", help="Read passages in place with each question, not apart once.")]
-
-
 Temperature = Annotated[float | None, Option(metavar="X", help="0, the default, takes the likeliest token.")]
+TopP = Annotated[float | None, Option(metavar="X", help="Sample from the tokens that make up this probability.")]
+MinP = Annotated[float | None, Option(metavar="X", help="Leave out tokens under this share of the likeliest.")]
+Stop = Annotated[list[str] | None, Option(metavar="TEXT", help="End the answer before this text. Repeatable.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Make sampling repeatable.")]
-# How an answer is sampled and where it ends, for the commands that are decorated `with_sampling`.
-_SAMPLING = {
-    "max_tokens": Annotated[int | None, Option(metavar="N", help="The longest answer. [default: 1024]")],
-    "temperature": Temperature,
-    "top_p": Annotated[float | None, Option(metavar="X", help="Sample from the tokens that make up this probability.")],
-    "top_k": Annotated[int | None, Option(metavar="N", help="Sample from this many tokens.")],
-    "min_p": Annotated[float | None, Option(metavar="X", help="Leave out tokens under this share of the likeliest.")],
-    "seed": Seed,
-    "stop": Annotated[list[str] | None, Option(metavar="TEXT", help="End the answer before this text. Repeatable.")],
-}
 
 
-def with_sampling(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the sampling flags. It receives them in its last parameter, `**sampling`."""
-    *own, _ = inspect.signature(command).parameters.values()
-    flags = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _SAMPLING.items()]
-    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
-    return command
+@dataclass(frozen=True)
+class SamplingFlags:
+    """How an answer is sampled, and where it ends."""
+
+    max_tokens: Annotated[int | None, Option(metavar="N", help="The longest answer. [default: 1024]")] = None
+    temperature: Temperature = None
+    top_p: TopP = None
+    top_k: Annotated[int | None, Option(metavar="N", help="Sample from this many tokens.")] = None
+    min_p: MinP = None
+    seed: Seed = None
+    stop: Stop = None
+
+
+@dataclass(frozen=True)
+class SettingFlags:
+    """The settings that `ask` and `chat` take as flags."""
+
+    pages: Pages = None
+    passages: Annotated[int | None, Option(metavar="N", help="How many passages of long packs a question gets.")] = None
+    together: Together = False
+    threads: Threads = None
+    gpu_layers: GpuLayers = None
+    no_store: Annotated[bool, Option("--no-store", help="Write nothing of the prompt to the disk.")] = False
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass of flags as one parameter. Typer is shown its fields in that one's place."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+
+    @functools.wraps(command)
+    def run(**flags: Any) -> None:
+        for name, group in groups.items():
+            flags[name] = group(**{field.name: flags.pop(field.name) for field in fields(group)})
+        command(**flags)
+
+    shown: list[inspect.Parameter] = []
+    for name, parameter in own.items():
+        shown += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in shown]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    return run
 
 
 def parse_size(flag: str, text: str) -> int:

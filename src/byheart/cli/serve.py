@@ -51,10 +51,6 @@ def serve(
     access = Access(keys, hosts, origins, exposed, options.parse_size("--max-body", max_body))
     memory = options.parse_size("--budget", budget) if budget else psutil.virtual_memory().total // 2
     listener = lifecycle.bind(address, port)
-    service = Service(settings, budget=memory, queue=queue, progress=tell)
-    try:
+    with Service(settings, budget=memory, queue=queue, progress=tell) as service:
         lifecycle.prepare(service, load or [], tell)
         lifecycle.run(service, access, listener, tell)
-    finally:
-        service.stop()
-        service.store.close()

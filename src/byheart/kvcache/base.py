@@ -2,44 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from byheart.chat.chunks import Chunk
 from byheart.chat.prompt import Part, Prompt
-from byheart.engines.base import Adapter, Logits, Step
-from byheart.kvcache.hashing import extend_key
+from byheart.engines.base import Logits, Step
 from byheart.kvcache.session import CacheSession
 from byheart.protocol import Progress
-from byheart.store import BlockHash, Tags
+from byheart.store import BlockHash
 from byheart.work import Emit, PrefillTurn, Work
-
-
-@dataclass(frozen=True)
-class CacheSalt:
-    """All that is hashed into a block's key besides tokens, so that no other model or namespace finds the block."""
-
-    identity: str  # the engine's, with the page format
-    adapter: Adapter | None
-    namespace: str
-    holders: frozenset[str] = frozenset()  # the saved chat, if it is one
-
-    def seed(self, namespace: str | None = None) -> bytes:
-        """The key from which every chain of blocks starts."""
-        adapter = f"{self.adapter.digest} {self.adapter.scale!r}" if self.adapter else ""
-        return extend_key(b"byheart", self.identity, adapter, self.namespace if namespace is None else namespace)
-
-    def owns(self, chunk: Chunk) -> bool:
-        """Whether the chunk is of a saved pack of this namespace, and not of one that is shared with it."""
-        return bool(chunk.owner) and chunk.namespace == self.namespace
-
-    def tags(self, chunk: Chunk | None, sources: frozenset[str] = frozenset(), *, alone: bool = False) -> Tags:
-        """Whose a part's pages are. A pack holds only its owner's reading of a chunk `alone` behind the prefix.
-
-        Any other reading has someone's prompt in it, or shows what they asked about.
-        """
-        if not (chunk and chunk.owner):
-            return Tags(self.holders, sources)
-        return Tags(frozenset({chunk.tag})) if alone and self.owns(chunk) else Tags(self.holders, sources | {chunk.tag})
 
 
 def stands_alone(parts: Sequence[Part], index: int, prefix: list[int]) -> bool:
@@ -53,8 +22,8 @@ class KVCache(ABC):
 
     drafts = False  # whether guessed tokens may be decoded, and then taken back
 
-    def __init__(self, salt: CacheSalt, session: CacheSession, total: int, emit: Emit) -> None:
-        self.salt, self.session = salt, session
+    def __init__(self, session: CacheSession, total: int, emit: Emit) -> None:
+        self.salt, self.session = session.salt, session
         self.cached = self.computed = 0
         self.first_computed: int | None = None  # how many tokens were reused before any had to be read
         self._total, self._emit = total, emit

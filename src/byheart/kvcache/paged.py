@@ -8,7 +8,7 @@ from byheart.chat.prompt import Part, Prompt
 from byheart.chat.turns import ends_early
 from byheart.engines.base import Logits, PagedEngine, Step
 from byheart.errors import ModelError
-from byheart.kvcache.base import CacheSalt, KVCache, stands_alone
+from byheart.kvcache.base import KVCache, stands_alone
 from byheart.kvcache.blocks import BlockManager, MemoryTier
 from byheart.kvcache.checkpoints import Checkpoints, state_hash
 from byheart.kvcache.hashing import as_imported, extend_key, hash_blocks, hash_chunk
@@ -35,14 +35,13 @@ class PagedKVCache(KVCache):
         self,
         engine: PagedEngine,
         pages: PageFormat,
-        salt: CacheSalt,
         session: CacheSession,
         total: int,
         emit: Emit,
         memory: MemoryTier | None = None,
     ) -> None:
         """Start an empty sequence. What it computes is also put in `memory`, since it may not be stored."""
-        super().__init__(salt, session, total, emit)
+        super().__init__(session, total, emit)
         memory = MemoryTier() if memory is None else memory
         self.drafts = not engine.recurrent
         self._engine, self._pages = engine, pages

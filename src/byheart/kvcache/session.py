@@ -7,8 +7,8 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Literal
 
-from byheart.engines.base import Adapter
 from byheart.errors import StoreError
+from byheart.kvcache.hashing import CacheSalt
 from byheart.kvcache.writer import StoreWriter
 from byheart.store import BlockHash, DamagedError, Match, Origin, Segment, Store, Tags
 
@@ -20,15 +20,14 @@ class CacheSession:
         self,
         store: Store,
         model: str,
+        salt: CacheSalt,
+        began: float | None,
         *,
-        writes: bool,
+        writes: bool = True,
         strict: bool = False,
-        adapter: Adapter | None = None,
-        namespace: str = "",
-        began: float | None = None,
         writer: StoreWriter | None = None,
     ) -> None:
-        """With `strict`, a failure to write is raised: storing is the job's whole purpose.
+        """Start a session. With `strict`, a failure to write is raised, since storing is the job's whole purpose.
 
         With a `writer`, changes are made later, on its thread, and `wait` must follow the last. Nothing is stored
         for a pack, memory or chat that has been removed since the request `began`.
@@ -41,7 +40,8 @@ class CacheSession:
         self._changes: deque[Future[None]] = deque()
         self._used: dict[str, Tags] = {}
         self._bad: set[str] = set()
-        self._namespace, self._now = namespace, began or time.time()
+        self.salt, self._now = salt, began or time.time()
+        adapter = salt.adapter
         # What was read under a memory goes when the memory does.
         self._sources = frozenset([adapter.owner + adapter.digest] if adapter and adapter.owner else [])
 
@@ -100,7 +100,7 @@ class CacheSession:
         after: bytes | None = None,
     ) -> None:
         """Store a segment. A recurrent state is looked for with the block that it comes `after`."""
-        origin = Origin(kind, self._model, depth, self._now, self._namespace)
+        origin = Origin(kind, self._model, depth, self._now, self.salt.namespace)
         tags = Tags(tags.holders, tags.sources | self._sources)
 
         def write() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from byheart.chat.prompt import Part, Prompt
 from byheart.engines.base import Logits, SnapshotEngine, Step
-from byheart.kvcache.base import CacheSalt, KVCache, stands_alone
+from byheart.kvcache.base import KVCache, stands_alone
 from byheart.kvcache.hashing import hash_blocks
 from byheart.kvcache.session import CacheSession
 from byheart.pages import PAGE_TOKENS
@@ -21,16 +21,10 @@ class SnapshotKVCache(KVCache):
     """Restores the snapshot that shares the longest prefix with a prompt, and prefills the rest."""
 
     def __init__(
-        self,
-        engine: SnapshotEngine,
-        live: list[BlockHash],
-        salt: CacheSalt,
-        session: CacheSession,
-        total: int,
-        emit: Emit,
+        self, engine: SnapshotEngine, live: list[BlockHash], session: CacheSession, total: int, emit: Emit
     ) -> None:
         """`live` is what the engine's state is known to hold. It passes from each cache to the next."""
-        super().__init__(salt, session, total, emit)
+        super().__init__(session, total, emit)
         self._engine, self._live = engine, live
         self._hashes: list[BlockHash] = []  # the prompt's
         self._tags: list[Tags] = []  # for a snapshot that ends with each block

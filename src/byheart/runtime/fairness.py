@@ -1,20 +1,11 @@
-"""How a model's slots and its reading are shared among namespaces, which on a server are its keys."""
+"""How a model's slots and its prefill turns are shared among namespaces, which on a server are its keys."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+
+from byheart.work import Job
 
 TIME_SLICE_ROUNDS = 512  # after so many, a job gives its slot to a namespace that has none
-
-
-class Claim(Protocol):
-    """A job, as far as sharing goes."""
-
-    namespace: str
-    admitted_at: int  # the round in which it last got a slot
-
-
-SharedJob = TypeVar("SharedJob", bound=Claim)
 
 
 class Fairness:
@@ -26,12 +17,12 @@ class Fairness:
         self._prefilled: Counter[str] = Counter()  # and a turn to read
         self._turns: Counter[str] = Counter()
 
-    def next_to_admit(self, waiting: Sequence[SharedJob], active: Sequence[SharedJob]) -> SharedJob:
+    def next_to_admit(self, waiting: Sequence[Job], active: Sequence[Job]) -> Job:
         """The first job of the namespace that has the fewest slots, or else has waited longest for one."""
         slots = Counter(job.namespace for job in active)
         return min(waiting, key=lambda job: (slots[job.namespace], self._admitted[job.namespace]))
 
-    def to_pause(self, newcomer: SharedJob, active: Sequence[SharedJob]) -> SharedJob | None:
+    def to_pause(self, newcomer: Job, active: Sequence[Job]) -> Job | None:
         """The job that owes `newcomer` its slot, if any does."""
         slots = Counter(job.namespace for job in active)
         [(largest, most)] = slots.most_common(1)
@@ -41,10 +32,10 @@ class Fairness:
         overdue = self.round - oldest.admitted_at >= TIME_SLICE_ROUNDS
         return oldest if overdue and not slots[newcomer.namespace] else None
 
-    def admit(self, job: Claim) -> None:
+    def admit(self, job: Job) -> None:
         job.admitted_at = self._admitted[job.namespace] = self.round
 
-    def next_to_prefill(self, prefills: Sequence[tuple[int, SharedJob]]) -> SharedJob:
+    def next_to_prefill(self, prefills: Sequence[tuple[int, Job]]) -> Job:
         """Pick a job, from each namespace in turn. `prefills` are the jobs, oldest first, with their tokens left."""
         namespace = min((job.namespace for _, job in prefills), key=self._prefilled.__getitem__)
         own = [entry for entry in prefills if entry[1].namespace == namespace]

@@ -11,9 +11,9 @@ from byheart.chat.prompt import Part, Prompt, Prompter
 from byheart.chat.retrieval import Check
 from byheart.engines.base import Adapter, PagedEngine, SnapshotEngine
 from byheart.engines.registry import open_engine, parse_name
-from byheart.kvcache.base import CacheSalt, KVCache
+from byheart.kvcache.base import KVCache
 from byheart.kvcache.blocks import MemoryTier
-from byheart.kvcache.hashing import as_imported, hash_chunk
+from byheart.kvcache.hashing import CacheSalt, as_imported, hash_chunk
 from byheart.kvcache.paged import PagedKVCache
 from byheart.kvcache.selectors import resolve_pages
 from byheart.kvcache.session import CacheSession
@@ -25,11 +25,7 @@ from byheart.protocol import Answer, Request, Source, Timings, Usage
 from byheart.runtime.base import BaseRunner
 from byheart.runtime.generation import Generation
 from byheart.runtime.scheduler import Scheduler
-from byheart.runtime.trace import (
-    Trace,
-    describe_reuse,
-    since,
-)
+from byheart.runtime.trace import Trace, describe_reuse, since
 from byheart.settings import Settings
 from byheart.store import BlockHash, Store
 from byheart.store.segments import Blob
@@ -86,11 +82,12 @@ class Runner(BaseRunner):
         self, request: Request, prompt: Prompt, output: OutputProcessor, trace: Trace, emit: Emit
     ) -> Work[None]:
         """Prefill, decode, store and finish. The scheduler runs each step that this yields."""
-        salt = self.salt(request.adapter, request.namespace, request.chat)
-        session = self._session(salt, request.began, writes=request.store)
+        session = self._session(
+            self.salt(request.adapter, request.namespace, request.chat), request.began, request.store
+        )
         try:
             with self._holding(request.adapter):
-                cache = self._cache(salt, session, len(prompt.tokens), emit)
+                cache = self._cache(session, len(prompt.tokens), emit)
                 generation = Generation(request, prompt, output, cache, emit)
                 trace.mark("queue")
                 yield from generation.prefill()
@@ -136,17 +133,17 @@ class Runner(BaseRunner):
     def submit_chunks(self, parts: Sequence[Part], adapter: Adapter | None = None, began: float | None = None) -> Job:
         """Start prefilling one pack's chunks into the store. The job's events are its `Progress`."""
         assert parts[0].chunk
-        salt = self.salt(adapter, parts[0].chunk.namespace)
-        session = self._session(salt, began, strict=True)
+        namespace = parts[0].chunk.namespace
+        session = self._session(self.salt(adapter, namespace), began, writes=True, strict=True)
         self._load_ms = 0.0  # no answer waited for the load
-        job = Job(functools.partial(self._prefill_chunks, parts, salt, session), namespace=salt.namespace)
+        job = Job(functools.partial(self._prefill_chunks, parts, session), namespace=namespace)
         self.scheduler.submit(job)
         return job
 
-    def _prefill_chunks(self, parts: Sequence[Part], salt: CacheSalt, session: CacheSession, emit: Emit) -> Work[None]:
-        cache = self._cache(salt, session, sum(len(part.tokens) for part in parts), emit)
+    def _prefill_chunks(self, parts: Sequence[Part], session: CacheSession, emit: Emit) -> Work[None]:
+        cache = self._cache(session, sum(len(part.tokens) for part in parts), emit)
         try:
-            with self._holding(salt.adapter), ExitStack() as ending:
+            with self._holding(session.salt.adapter), ExitStack() as ending:
                 ending.callback(cache.finish, [])
                 for part in parts:
                     yield from cache.prefill_chunk(self.prompter.prefix, part)
@@ -183,30 +180,20 @@ class Runner(BaseRunner):
         layout = f" {self.pages.identity} {LAYOUT_VERSION}" if isinstance(self.engine, PagedEngine) else ""
         return CacheSalt(self.engine.identity + layout, adapter, namespace, frozenset([chat_tag(chat)] if chat else []))
 
-    def _session(
-        self, salt: CacheSalt, began: float | None, *, writes: bool = True, strict: bool = False
-    ) -> CacheSession:
-        return CacheSession(
-            self.store,
-            self.name,
-            writes=writes and self.settings.store,
-            strict=strict,
-            adapter=salt.adapter,
-            namespace=salt.namespace,
-            began=began,
-            writer=self.writer,
-        )
+    def _session(self, salt: CacheSalt, began: float | None, writes: bool, *, strict: bool = False) -> CacheSession:
+        writes = writes and self.settings.store
+        return CacheSession(self.store, self.name, salt, began, writes=writes, strict=strict, writer=self.writer)
 
-    def _cache(self, salt: CacheSalt, session: CacheSession, total: int, emit: Emit) -> KVCache:
+    def _cache(self, session: CacheSession, total: int, emit: Emit) -> KVCache:
         if isinstance(self.engine, SnapshotEngine):
-            return SnapshotKVCache(self.engine, self._live, salt, session, total, emit)
+            return SnapshotKVCache(self.engine, self._live, session, total, emit)
         assert isinstance(self.engine, PagedEngine)
         if session.writes:
-            return PagedKVCache(self.engine, self.pages, salt, session, total, emit)
-        memory = MemoryTier({}, self._memory_tiers.pop(salt.namespace, {}))
-        self._memory_tiers[salt.namespace] = memory.maps[0]
+            return PagedKVCache(self.engine, self.pages, session, total, emit)
+        memory = MemoryTier({}, self._memory_tiers.pop(session.salt.namespace, {}))
+        self._memory_tiers[session.salt.namespace] = memory.maps[0]
         self._memory_tiers = dict(list(self._memory_tiers.items())[-NAMESPACES_KEPT:])
-        return PagedKVCache(self.engine, self.pages, salt, session, total, emit, memory)
+        return PagedKVCache(self.engine, self.pages, session, total, emit, memory)
 
     def _holding(self, adapter: Adapter | None) -> AbstractContextManager[None]:
         return self.engine.holding(adapter) if adapter else nullcontext()

@@ -25,7 +25,7 @@ def memory_adapter(
 
 def require_own_weights(memory: Memory, settings: Settings, *, download: bool, progress: Tell = None) -> None:
     try:
-        if any(digest in memory.weights for digest in weights(settings, download=download, progress=progress)):
+        if any(digest in memory.weights for digest in weight_digests(settings, download=download, progress=progress)):
             return
     except ModelError as error:
         raise ModelError(f"The memory {memory.name!r} needs its model. {error}") from error
@@ -37,7 +37,7 @@ def require_own_weights(memory: Memory, settings: Settings, *, download: bool, p
     )
 
 
-def weights(settings: Settings, *, download: bool, progress: Tell = None) -> Iterator[str]:
+def weight_digests(settings: Settings, *, download: bool, progress: Tell = None) -> Iterator[str]:
     """Return the digests that identify the model's weights."""
     require_local(settings, "A memory")
     return find_backend(settings, download=download, progress=progress).digests()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from byheart import models
 from byheart.app.host import Host
-from byheart.app.memories.adapter import weights
+from byheart.app.memories.adapter import weight_digests
 from byheart.app.removal import purging
 from byheart.engines.registry import find_backend, parse_name
 from byheart.errors import InputError
@@ -23,9 +23,9 @@ def empty_memory(host: Host, name: str, model: str, *, download: bool = True) ->
     if backend.memory_kind == TTT:
         require_states(backend.settings)
         model = str(parse_name(model))
-    elif backend.local:  # `weights` refuses any other
+    elif backend.local:  # `weight_digests` refuses any other
         model = _from_anywhere(backend.name)
-    digests = list(weights(on_model(host, model), download=download, progress=host.progress))
+    digests = list(weight_digests(on_model(host, model), download=download, progress=host.progress))
     return Memory(name, backend.memory_kind, model, digests)
 
 

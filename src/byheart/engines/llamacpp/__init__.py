@@ -41,9 +41,9 @@ class LlamaCppBackend(Backend):
     def check(self) -> dict[str, Any]:
         path = self.locate()
         import_llama()
-        from byheart.engines.llamacpp.loading import expected_matmul_share, expected_reuse
+        from byheart.engines.llamacpp.loading import expected_reuse
 
-        reuse, share = expected_reuse(path, self.settings), expected_matmul_share(path, self.settings)
+        reuse, share = expected_reuse(path, self.settings)
         return {"model_file": str(path), "reuse": reuse, "matmul_share": share}
 
     def remove(self) -> None:

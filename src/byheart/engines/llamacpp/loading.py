@@ -37,28 +37,20 @@ def open_engine(path: Path, settings: Settings, progress: Callable[[str], None] 
             notes.append(f"The GPU could not take the model, so it runs on the CPU: {error}")
     elif settings.gpu_layers:
         notes.append("GPU layers were asked for, but this build of llama.cpp has no GPU, so it runs on the CPU.")
-    repack = checked.repack or not _is_paged_cpu(settings, checked, on_gpu=False)
+    repack = checked.repack or settings.snapshots or bool(checked.refusal) or not settings.hook
     return _open(load(0, repack=repack, notes=notes), settings, checked, on_gpu=False)
 
 
-def expected_reuse(path: Path, settings: Settings) -> str:
-    """Say how a model will reuse prompts, as far as is known without loading it."""
+def expected_reuse(path: Path, settings: Settings) -> tuple[str, float | None]:
+    """Say how a model will reuse prompts, and its `matmul_share`, as far as is known without loading it."""
     checked = known_self_check(cached_digest(path, settings.home).get("sha256", ""), settings)
-    if settings.snapshots:
-        return f"snapshots, since {_BY_SETTING}"
+    if refusal := _BY_SETTING if settings.snapshots else checked and checked.refusal:
+        return f"snapshots, since {refusal}", 0.0 if checked else None
     if not checked:
-        return "not known before the hook's self-check, which runs on first use"
-    if checked.refusal:
-        return f"snapshots, since {checked.refusal}"
-    no_hook = _why_no_hook(settings, _takes_gpu(settings))
-    return f"pages, since {_CONVERTED.format(no_hook) if no_hook else 'the hook passed its self-check'}"
-
-
-def expected_matmul_share(path: Path, settings: Settings) -> float | None:
-    """Return the `matmul_share` that a model will get, or None before its self-check has run."""
-    if not (checked := known_self_check(cached_digest(path, settings.home).get("sha256", ""), settings)):
-        return None
-    return checked.matmul_share if _is_paged_cpu(settings, checked, on_gpu=_takes_gpu(settings)) else 0.0
+        return "not known before the hook's self-check, which runs on first use", None
+    if no_hook := _why_no_hook(settings, _takes_gpu(settings)):
+        return f"pages, since {_CONVERTED.format(no_hook)}", 0.0
+    return "pages, since the hook passed its self-check", checked.matmul_share
 
 
 def _open(weights: Weights, settings: Settings, checked: SelfCheckResult, *, on_gpu: bool) -> Engine:
@@ -71,10 +63,6 @@ def _open(weights: Weights, settings: Settings, checked: SelfCheckResult, *, on_
         return PagedGpuEngine(weights, settings, checked, _CONVERTED.format(no_hook))
     except UnservedError as error:
         return LlamaSnapshotEngine(weights, settings, f"{no_hook}, and {error}")
-
-
-def _is_paged_cpu(settings: Settings, checked: SelfCheckResult, *, on_gpu: bool) -> bool:
-    return not (settings.snapshots or checked.refusal or _why_no_hook(settings, on_gpu))
 
 
 def _takes_gpu(settings: Settings) -> bool:

@@ -34,9 +34,10 @@ def prefill_remotely(
     """Send the workers those passages of one pack that the store lacks, and store each as it comes back."""
     engine, size, total = runner.engine, runner.pages.size, sum(len(part.tokens) for part in parts)
     assert isinstance(engine, PagedEngine) and parts[0].chunk
-    session = CacheSession(runner.store, runner.name, writes=True, strict=True, adapter=adapter, began=began)
-    salt = runner.salt(adapter, parts[0].chunk.namespace)
-    cache = PagedKVCache(engine, runner.pages, salt, session, total, lambda _: None)
+    session = CacheSession(
+        runner.store, runner.name, runner.salt(adapter, parts[0].chunk.namespace), began, strict=True
+    )
+    cache = PagedKVCache(engine, runner.pages, session, total, lambda _: None)
 
     def keep(part: Part, blocks: Sequence[KVBlock]) -> Progress:
         def work(_: Emit) -> Work[None]:
