@@ -3,12 +3,22 @@ BIN := .venv/bin
 # llama-cpp-python compiles on install. Its vision library is not needed.
 INSTALL := CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint
+# A request's path on tiny models, and the checks of the whole tree. They leave out real weights, PyTorch and compilers.
+QUICK := tests/chat tests/kvcache tests/packs tests/pages tests/runtime tests/store \
+	tests/cli/test_pack_commands.py tests/cli/test_reference.py tests/server/test_packs.py tests/docs/test_links.py \
+	tests/release/test_formats.py tests/release/test_surface.py tests/test_structure.py \
+	--ignore tests/packs/parsing --ignore tests/pages/test_calibration.py --ignore tests/chat/test_turns.py \
+	-k "not test_real and not real_model"
+
+.PHONY: install demo quick test lint
 
 install: .venv/installed
 
 demo: .venv/installed
 	@$(BIN)/python examples/demo.py
+
+quick: .venv/tools
+	$(BIN)/python -m pytest --quiet $(QUICK)
 
 test: .venv/tools
 	$(BIN)/python -m pytest
