@@ -53,3 +53,13 @@ def test_pages_past_the_limit_are_reported(monkeypatch):
 def test_a_picture_with_no_text_is_refused():
     with pytest.raises(InputError, match="no text"):
         read_bytes("a.png", saved(Image.new("RGB", (99, 99), "red"), format="PNG"))
+
+
+def test_a_page_that_ocr_fails_on_is_reported_and_the_others_are_read(monkeypatch):
+    monkeypatch.setattr(ocr, "_engine", lambda: bytes(2**62))
+    document = blank_pdf()
+    document.text(72, 100, "The terms follow.")
+    document.add_page()
+    document.image(scan(TERMS), 50, 50, 400)
+    found = parsed("a.pdf", bytes(document.output()))
+    assert found.text == "The terms follow." and found.warnings[0].startswith("OCR failed with MemoryError")

@@ -13,6 +13,7 @@ from byheart.packs.parsing.extraction import PROTECTED, FormatError
 Element = etree._Element
 
 MAX_EXPANDED_BYTES = 1_000_000_000
+_NO_MEMORY = 2  # the code of that error in libxml2
 OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"  # of encrypted Office files, and of those from before 2007
 
 
@@ -41,7 +42,12 @@ class Container:
     def xml(self, name: str) -> Element:
         if name not in self._parsed:
             parser = etree.XMLParser(resolve_entities=False, huge_tree=True, remove_comments=True, remove_pis=True)
-            self._parsed[name] = etree.fromstring(self.read(name), parser)
+            try:
+                self._parsed[name] = etree.fromstring(self.read(name), parser)
+            except etree.XMLSyntaxError as error:
+                if getattr(error, "code", None) == _NO_MEMORY:
+                    raise MemoryError from None
+                raise
         return self._parsed[name]
 
     def stream(self, name: str, *tags: str) -> Iterator[tuple[str, Element]]:

@@ -4,6 +4,7 @@ import functools
 import io
 import math
 import os
+import re
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -12,7 +13,10 @@ from PIL import Image, ImageOps
 
 from byheart.packs.parsing.extraction import Extraction
 from byheart.packs.parsing.layout.geometry import Word
+from byheart.packs.parsing.layout.hyphens import BREAK, join_broken_words
 from byheart.packs.parsing.layout.page import page_blocks, page_text
+
+Corners = list[list[float]]  # of a line's box, clockwise from the top left
 
 MAX_SCANS = 500  # for one file
 MAX_PICTURES = 20  # that stand beside text, in one file
@@ -22,6 +26,7 @@ UNREAD_PICTURE = "A picture was not read"
 _ICON_SIDE = 32
 _SMALL_PICTURE = 40_000  # pixels
 _SURE = 0.7  # the score below which a line is more likely noise than text
+_RIGHT_WAY_UP = 0.9
 _MAX_THREADS = 4
 
 
@@ -59,16 +64,23 @@ def _recognize(image: Image.Image, out: Extraction) -> str:
         return ""
     if out.on_ocr:
         out.on_ocr()
-    lines = _lines(image)
-    if 2 * sum(_is_upright(box) for box, _, _ in lines) < len(lines):
-        image = image.rotate(90, expand=True)
-        lines = _lines(image)
-    if lines and _certainty(lines) < 0.9:  # it may be upside down
-        lines = max(lines, _lines(image.rotate(180)), key=_certainty)
-    sure = [(box, text) for box, text, score in lines if score >= _SURE]
-    if any(score < _SURE and len(text) > 2 for _, text, score in lines):
-        out.warn("OCR could not make out some lines, which were left out")
-    return page_text(page_blocks(_words(sure), [])) if sure else ""
+    try:
+        lines = _upright_lines(image)
+    except Exception as error:  # its libraries share no kind of error, and the file's other pages still serve
+        out.warn(f"OCR failed with {type(error).__name__}, perhaps for lack of memory. Try again with --replace")
+        return ""
+    sure = [(box, text) for box, text, score in lines if score >= _SURE and text.strip()]
+    if sum(letter.isalnum() for _, text in sure for letter in text) < 2:  # a shape that looks like a letter
+        return ""
+    if any(_lacks_letters(box, text if score >= _SURE else "") for box, text, score in lines):
+        out.warn("OCR could not make out some words, which were left out")
+    text = page_text(page_blocks(_words(sure), []))
+    return join_broken_words([re.sub(r"-(?=\n\w)", BREAK, text)])[0]
+
+
+def _lacks_letters(box: Corners, text: str) -> bool:
+    """Whether a line is far too long for its text, as where it is in a script that the model does not know."""
+    return math.dist(box[0], box[1]) > (1.2 * len(text) + 2) * math.dist(box[0], box[3])
 
 
 def _prepared(image: Image.Image) -> Image.Image:
@@ -88,17 +100,27 @@ def _prepared(image: Image.Image) -> Image.Image:
     return page
 
 
-Corners = list[list[float]]  # of a line's box, clockwise from the top left
+def _upright_lines(image: Image.Image) -> list[tuple[Corners, str, float]]:
+    """The lines of an image that may lie on its side or upside down."""
+    lines = _lines(image)
+    if 2 * sum(_is_level(box) for box, _, _ in lines) < len(lines):
+        image = image.rotate(90, expand=True)
+        lines = _lines(image)
+    if lines and _certainty(lines) < _RIGHT_WAY_UP:
+        return max(lines, _lines(image.rotate(180)), key=_certainty)
+    return lines
 
 
 def _lines(image: Image.Image) -> list[tuple[Corners, str, float]]:
-    found = _engine()(image)
-    if not getattr(found, "txts", None):
+    """Each line's box, text and score. RapidOCR is run by its steps, as it would drop the lines that it cannot read."""
+    engine = _engine()
+    found, _, read, _ = engine.run_ocr_steps(*engine.preprocess_img(engine.load_img(image)))
+    if found.boxes is None or read.txts is None:
         return []
-    return list(zip(found.boxes.tolist(), found.txts, found.scores, strict=True))
+    return list(zip(found.boxes.tolist(), read.txts, read.scores, strict=True))
 
 
-def _is_upright(box: Corners) -> bool:
+def _is_level(box: Corners) -> bool:
     return 1.5 * math.dist(box[0], box[1]) > math.dist(box[0], box[3])
 
 
@@ -119,7 +141,7 @@ def _words(lines: list[tuple[Corners, str]]) -> list[Word]:
         words.append(Word(text.strip(), min(xs) + margin, max(xs) - margin, sum(ys) / 4, size))
     words.sort(key=lambda word: (word.baseline, word.left))
     for order, word in enumerate(words):
-        word.order = order
+        word.order = 2 * order  # with gaps, since each is a phrase already
     return words
 
 
@@ -146,7 +168,6 @@ def _engine() -> Any:
     return RapidOCR(
         params={
             "Global.log_level": "critical",
-            "Global.text_score": 0.0,
             "Global.use_cls": False,  # it turns single lines over by mistake, and a 6 becomes a 9
             "Global.max_side_len": 4 * LONGEST_SIDE,
             "Det.limit_side_len": 320,

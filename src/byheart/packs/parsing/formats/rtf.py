@@ -48,8 +48,8 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
             stack.append(replace(group, ending=b""))
             group.sink.append(b"{")
         elif token[0] == b"}":
-            if len(stack) <= 2:
-                break
+            if len(stack) <= 2:  # the file's last brace, or a stray one with more text after it
+                continue
             stack.pop()
             group.sink.append(group.ending)
             if group.label and not stack[-1].label:

@@ -85,6 +85,8 @@ def phrases_of(words: Sequence[Word]) -> list[Phrase]:
 
 def _continues(last: Word, main: Word, word: Word, gap: float) -> bool:
     size = max(main.size, word.size)
+    if word.order > last.order + 1:  # something else was drawn in between
+        return False
     ends_sentence = last.text[-1] in ".,;?!" and len(last.text) > 5 and word.text[0].isalpha()
     if abs(word.baseline - main.baseline) > 0.6 * size or gap > (_SENTENCE_GAP if ends_sentence else _CELL_GAP) * size:
         return False
