@@ -136,7 +136,7 @@ def clear_winner(scores: Mapping[str, float]) -> str | None:
 
 
 def matched_keywords(roles: Sequence[Role], text: str) -> dict[str, list[str]]:
-    """For each role that has any, its keywords that stand in `text` as whole words."""
+    """Find each role's keywords that stand in `text` as whole words. Roles with none are left out."""
     text = _fold(text[:KEYWORD_CHARACTERS])
     found = {
         role.name: [word for word in role.keywords if re.search(rf"(?<!\w){re.escape(_fold(word))}(?!\w)", text)]

@@ -170,7 +170,7 @@ def _with_ids(messages: Sequence[Message], *, short: bool) -> list[Message]:
 
 
 def _one_by_one(messages: Sequence[Message]) -> list[Message]:
-    """Each of several calls in a message of its own, followed by its result."""
+    """Put each of several calls in a message of its own, followed by its result."""
     split: list[Message] = []
     waiting = deque(messages)
     while waiting:

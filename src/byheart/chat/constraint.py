@@ -118,7 +118,7 @@ class _Pieces:
         self._bytes = {piece[0]: token for token, piece in enumerate(pieces) if len(piece) == 1}
 
     def __call__(self, text: bytes) -> list[int]:
-        """Nothing is forced, so the way in which text is split does not matter."""
+        """Tokenize byte by byte. Nothing is forced, so the way in which text is split does not matter."""
         return [self._bytes[byte] for byte in text if byte in self._bytes]
 
 

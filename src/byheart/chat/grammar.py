@@ -101,7 +101,7 @@ class Grammars:
 
 
 def bare(schema: Schema) -> str:
-    """A value in the schema, with nothing before it."""
+    """Write the grammar of a value in the schema, with nothing before it."""
     return f"start: {_json(schema)}"
 
 

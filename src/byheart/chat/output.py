@@ -128,7 +128,7 @@ class OutputProcessor:
         return events
 
     def _release_logprobs(self) -> list[Logprob]:
-        """Those of the tokens that have a character in the text so far."""
+        """Give out the log-probabilities of the tokens that have a character in the text so far."""
         start, released = self._reasoning_parser.start, []
         while self._scored and self._scored[0][0].start < start + len(self.text):
             span, logprob = self._scored.popleft()

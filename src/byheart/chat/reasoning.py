@@ -25,7 +25,7 @@ class ReasoningParser:
     """Splits streamed text into the reasoning that it starts with, if any, and the rest."""
 
     def __init__(self, markers: Markers | None, *, thinking: bool, trim: bool) -> None:
-        """Without markers, all is answer. `trim` drops white space, or half an opener, before the answer."""
+        """Parse by `markers`, if there are any. `trim` drops white space, or half an opener, before the answer."""
         self._markers, self.thinking, self._trim = markers, thinking, trim or thinking
         self._held = ""
         self.start = 0  # how many characters came before the answer

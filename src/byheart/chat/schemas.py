@@ -13,7 +13,7 @@ _DEEPEST = 8  # references may run in a circle
 
 
 def closed(schema: Schema) -> Schema:
-    """`schema`, with no other properties than those that it lists. Small models would invent them without end."""
+    """Forbid the properties that `schema` does not list. Small models would invent them without end."""
     return schema if '"allOf"' in json.dumps(schema) else dict(_closed(schema))
 
 

@@ -57,7 +57,7 @@ class Template:
             _ = self._compiled  # with the model's loading, so that no question waits for it
 
     def guard(self, value: Any, *, added_words: bool = True) -> Any:
-        """`value` with its strings, however deep, made safe to render."""
+        """Make the strings in `value` safe to render, however deep they lie."""
         if isinstance(value, str):
             return self._guard_text(value, added_words)
         if isinstance(value, Mapping):
@@ -186,7 +186,7 @@ def plain(messages: Sequence[Message]) -> str:
 
 
 def _appended(messages: list[Message], texts: Sequence[str]) -> list[Message]:
-    """`messages`, with `texts` said at their end on the user's side."""
+    """Add `texts` to the end of `messages`, on the user's side."""
     if not texts:
         return messages
     if messages and (last := messages[-1])["role"] in ("user", "tool"):

@@ -21,12 +21,14 @@ def ends_early(tokens: int, size: int, *, opening: bool) -> bool:
 
 
 class Turns:
+    """Splits a prompt's tokens at the ends of turns."""
+
     def __init__(self, template: Template, size: int) -> None:
         self._template, self._size = template, size
         self._endings = template.tokenizer.endings
 
     def split(self, tokens: list[int], *, opening: bool) -> list[list[int]]:
-        """`tokens` in parts that each start a page. `opening` tokens are the start of a prompt."""
+        """Split `tokens` into parts that each start a page. `opening` tokens are the start of a prompt."""
         parts: list[list[int]] = []
         start = 0
         for at, token in enumerate(tokens):

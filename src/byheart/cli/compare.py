@@ -199,7 +199,7 @@ def _allowed(targets: list[Path], force: bool) -> list[Path]:
 
 
 def _free(targets: list[Path]) -> list[Path]:
-    """`targets`, numbered if one exists. A file may appear during a long run, and neither it nor the run is lost."""
+    """Number `targets` if one exists. A file may appear during a long run, and neither it nor the run is lost."""
     numbered = ([target.with_stem(f"{target.stem}-{number}") for target in targets] for number in count(2))
     return next(paths for paths in chain([targets], numbered) if not any(map(os.path.lexists, paths)))
 

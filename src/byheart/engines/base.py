@@ -146,7 +146,7 @@ class PagedEngine(Engine):
 
     @functools.cached_property
     def _landmarks(self) -> frozenset[int]:
-        """Some vocabularies have runs of spaces among their added words."""
+        """The special tokens, without the runs of spaces that some vocabularies have among their added words."""
         return frozenset(special.token for text, special in self.tokenizer.specials.items() if text.strip("▁ \t\n"))
 
 

@@ -13,10 +13,10 @@ from byheart.settings import Settings
 
 # The `Backend` for each prefix of `engine:name`. Its package is imported when a model needs it.
 ENGINES = {
-    "llamacpp": "byheart.engines.llamacpp:LlamaCppBackend",
-    "transformers": "byheart.engines.transformers:TransformersBackend",
+    "llamacpp": "byheart.engines.llamacpp.backend:LlamaCppBackend",
+    "transformers": "byheart.engines.transformers.backend:TransformersBackend",
     "ternary": "byheart.engines.ternary.backend:TernaryBackend",
-    "ollama": "byheart.ollama:OllamaBackend",
+    "ollama": "byheart.ollama.backend:OllamaBackend",
 }
 DEFAULT_ENGINE = "llamacpp"
 

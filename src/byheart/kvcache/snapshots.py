@@ -23,7 +23,7 @@ class SnapshotKVCache(KVCache):
     def __init__(
         self, engine: SnapshotEngine, live: list[BlockHash], session: CacheSession, total: int, emit: Emit
     ) -> None:
-        """`live` is what the engine's state is known to hold. It passes from each cache to the next."""
+        """Take over the engine's state, which is known to hold `live`. That list passes from each cache to the next."""
         super().__init__(session, total, emit)
         self._engine, self._live = engine, live
         self._hashes: list[BlockHash] = []  # the prompt's

@@ -44,7 +44,7 @@ class OllamaModel:
             return min(self._context, self.window)
 
     def guard(self, value: Any) -> Any:
-        """`value` with a zero-width space in each control token of its strings, which Ollama would obey."""
+        """Put a zero-width space in each control token of `value`'s strings, which Ollama would otherwise obey."""
         if isinstance(value, Mapping):
             return {self.guard(key): self.guard(item) for key, item in value.items()}
         if isinstance(value, list | tuple):

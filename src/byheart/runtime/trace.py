@@ -109,7 +109,7 @@ def _describe_adapter(adapter: Adapter | None) -> dict[str, Any] | None:
 
 @contextmanager
 def tracing_failure(settings: Settings, known: Mapping[str, Any], store: bool, namespace: str = "") -> Iterator[None]:
-    """If the block fails, keep a trace of what is `known` by then. It has the fields that lists of traces show."""
+    """Keep a trace of what is `known` by then, if the block fails. It has the fields that lists of traces show."""
     started = time.perf_counter()
     try:
         yield

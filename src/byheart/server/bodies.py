@@ -136,7 +136,7 @@ Content = Annotated[Many[ContentPart], BeforeValidator(as_parts)]
 
 
 def few_entries(value: Any) -> Any:
-    """For an object whose entries are each checked, since that does not stop at the first wrong one."""
+    """Refuse an object with too many entries, since checking them does not stop at the first wrong one."""
     if isinstance(value, dict) and len(value) > MOST_ENTRIES:
         raise ValueError(f"it has over {MOST_ENTRIES:,} entries")
     return value

@@ -32,7 +32,7 @@ def require_few_values(data: bytes) -> None:
 
 
 def _values(data: bytes) -> int:
-    """A value follows a comma, or is the first in its array or object."""
+    """Count the values. Each follows a comma, or is the first in its array or object."""
     return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 

@@ -72,7 +72,7 @@ class Names:
 
 
 def split_pack(name: str) -> tuple[str, list[str]]:
-    """`MODEL@PACK` as a model and its packs. Ollama's clients add a tag to any name that has none."""
+    """Split `MODEL@PACK` into a model and its packs. Ollama's clients add a tag to any name that has none."""
     model, at, pack = name.removesuffix(":latest").partition("@")
     return model.removesuffix(":latest"), [pack] if at else []
 

@@ -78,7 +78,7 @@ class Mailbox(Generic[Item]):
             self._loop.call_soon_threadsafe(self._items.put_nowait, item)
 
     async def get(self, deadline: float | None = None) -> Item | None:
-        """None if the loop's clock reaches `deadline` first."""
+        """Wait for an item. Returns None if the loop's clock reaches `deadline` first."""
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
                 return await self._items.get()

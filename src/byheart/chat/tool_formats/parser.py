@@ -20,7 +20,7 @@ class ToolParser:
     """Passes text through up to the first call, and gives each call once its arguments are whole."""
 
     def __init__(self, tool_format: ToolFormat, tools: Sequence[Tool], *, after_text: bool) -> None:
-        """Unless calls may come `after_text`, text that does not start with one has none."""
+        """Look for calls of `tools`: at the start of the text, or with `after_text` anywhere in it."""
         self._format, self._after_text = tool_format, after_text
         self._tools = {tool.name: tool for tool in tools}
         self._openers = tool_format.openers(list(self._tools))
@@ -94,7 +94,7 @@ def _read_xml(text: str, tool: Tool) -> tuple[str, str] | None:
 
 
 def _typed(text: str, types: set[str]) -> Any:
-    """Strings are written without quotes, so only the schema tells the number 7 from the string "7"."""
+    """Give an XML argument its type. Strings have no quotes, so only the schema tells the number 7 from "7"."""
     try:
         value = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
         json.dumps(value, allow_nan=False)

@@ -35,11 +35,10 @@ class TernaryBackend(Backend):
         config, path = read_config(folder), _weights(folder)
         operations = Operations(choose_kernels(settings.kernels), settings.threads)
         digest = models.digest(path, settings.home)
-        network = Network(config, Checkpoint(path), operations)
+        notes = ["GPU layers were asked for, but ternary models run on the CPU."] if settings.gpu_layers else []
+        network = Network(config, Checkpoint(path), operations, notes)
         if models.digest(path, settings.home) != digest:  # its pages would be stored under the old file's digest
             raise ModelError(f"{path} changed while it was being loaded. Ask again.")
-        if settings.gpu_layers:
-            network.notes.append("GPU layers were asked for, but ternary models run on the CPU.")
         kind = TttEngine if config.arch == "ttt" else LlamaEngine
         return kind(network, JsonTokenizer(folder, config.vocabulary), digest, settings)
 

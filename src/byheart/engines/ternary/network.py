@@ -32,7 +32,9 @@ class TernaryBlock:
 class Network:
     """A checkpoint's weights and its forward pass. It holds no sequence, so any thread may use it."""
 
-    def __init__(self, config: Config, checkpoint: Checkpoint, operations: Operations) -> None:
+    def __init__(
+        self, config: Config, checkpoint: Checkpoint, operations: Operations, notes: Sequence[str] = ()
+    ) -> None:
         self.config, self.operations, self._path = config, operations, checkpoint.path
         _check_config(config, checkpoint)
         self.blocks = [_block(config, checkpoint, f"layers.{layer}") for layer in range(config.layers)]
@@ -41,6 +43,7 @@ class Network:
         self._head = checkpoint.rows("lm_head.weight", config.vocabulary, config.hidden)
         unread = sorted(checkpoint.unread.values())
         self.notes = [f"{len(unread)} of the checkpoint's tensors are not used, such as {unread[0]}."] if unread else []
+        self.notes += notes
 
     def forward(self, tokens: Sequence[int], mix: Mixer) -> Floats:
         """Run the tokens through every block, giving [token][hidden]."""

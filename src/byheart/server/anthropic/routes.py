@@ -105,7 +105,7 @@ def _ending(answer: Answer) -> Json:
 
 
 def _usage(usage: Usage) -> Json:
-    """Here the three counts of the prompt add up to its length."""
+    """Write usage as Anthropic does, where the three counts of the prompt add up to its length."""
     return {
         "input_tokens": usage.prompt_tokens - usage.cached_tokens,
         "cache_read_input_tokens": usage.cached_tokens,

@@ -27,7 +27,7 @@ def _as_schema(value: Any) -> Any:
 
 
 class OllamaOptions(JsonObject):
-    """With Ollama's defaults. How a model is loaded is for the operator to say, so those options do nothing."""
+    """A request's `options`, with Ollama's defaults. Those for loading are the operator's, so they do nothing."""
 
     model_config = ConfigDict(strict=False)  # Ollama takes 40.0 for 40
     refused: ClassVar = {"mirostat": (0,), "typical_p": (1,), "tfs_z": (1,)}
@@ -59,7 +59,7 @@ class OllamaRequest(Body):
 
     @abstractmethod
     def asks(self) -> bool:
-        """A client loads or unloads a model by asking nothing."""
+        """Whether there is anything to answer. A client loads or unloads a model by asking nothing."""
 
     @abstractmethod
     def said(self, text: str = "", thinking: str = "", calls: Sequence[ToolCall] = ()) -> Json: ...

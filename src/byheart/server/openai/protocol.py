@@ -185,7 +185,7 @@ class ChunkWriter(Writer):
 
 
 def ask_for_length(messages: Sequence[Json], verbosity: Verbosity, notes: list[str]) -> None:
-    """In the first message, where it stays from turn to turn, and displaces no role's system prompt."""
+    """Ask for a verbosity in the first message, where it stays between turns and displaces no system prompt."""
     first = next((message for message in messages if message["role"] in ("system", "user")), None)
     if first and (wish := _LENGTHS.get(verbosity)):
         first["content"] += f"\n\n{wish}"

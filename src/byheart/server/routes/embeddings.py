@@ -28,7 +28,7 @@ class EmbeddingRequest(JsonObject):
     truncate: bool = False
 
     def vectors(self) -> tuple[Vectors, int, Json]:
-        """With the count of the tokens that were read, and the field that says which texts were cut."""
+        """Embed the texts. Also returns the count of their tokens, and the field that says which were cut."""
         if not embedding_ready():
             raise APIError(503, f"{EMBEDDING_MODEL} is not downloaded. Start the server once with a network.")
         counts = [count_tokens([text]) for text in self.input]

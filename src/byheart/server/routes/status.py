@@ -58,7 +58,7 @@ def status(http: Http) -> Response:
 
 
 def _for_a_key(report: Json) -> Json:
-    """Only what is named here, since the store's counts and its problems would tell of other keys' prompts."""
+    """Cut the report to what a key may see. The store's counts and problems would tell of other keys' prompts."""
 
     def role(about: Json) -> Json:
         return {name: about[name] for name in ("name", "state", "packs")} | {"model": public_name(about["model"])}

@@ -24,7 +24,7 @@ TOKENS_AT_ONCE = 256  # which bounds the memory that a transfer takes
 
 class Cache:
     def __init__(self, decoder: Decoder, shape: Shape, windows: Sequence[int], recurrent: bool) -> None:
-        """`windows` has each layer's sliding window, or 0."""
+        """Learn the cache's layout from one token's state. `windows` has each layer's sliding window, or 0."""
         self._decoder, self.recurrent = decoder, recurrent
         # A state leaves out the tokens that its last one's window hides.
         self._most = min([TOKENS_AT_ONCE, *filter(None, windows)])
@@ -42,7 +42,7 @@ class Cache:
         llama.llama_memory_seq_rm(self._decoder.memory, MAIN, position, -1)
 
     def wipe(self) -> None:
-        """Attention multiplies free cells by zero, which does not rid it of one that has overflowed."""
+        """Zero every cell. Attention multiplies free cells by zero, which does not rid it of one that overflowed."""
         llama.llama_memory_clear(self._decoder.memory, True)
         self.spoiled = False
 
@@ -63,7 +63,7 @@ class Cache:
         llama.llama_memory_seq_rm(self._decoder.memory, SPARE, -1, -1)
 
     def save_recurrent(self) -> State:
-        """Without its header, as the paged CPU engine stores it."""
+        """Return the recurrent state without its header, as the paged CPU engine stores it."""
         return self._decoder.get_state(MAIN, RECURRENT_ONLY)[HEADER_BYTES:]
 
     def drop_recurrent(self, sequence: int = MAIN) -> None:
@@ -72,7 +72,7 @@ class Cache:
             self._decoder.set_state(self._blank, sequence, RECURRENT_ONLY)
 
     def load_recurrent(self, state: State, length: int, sequence: int = MAIN) -> bool:
-        """`state` is the one after `length` tokens."""
+        """Load the recurrent state that follows `length` tokens."""
         header = np.array([1, length - 1, 0], np.int32).view(np.uint8)  # one cell, its position, and no sequences
         return self._decoder.set_state(np.concatenate([self._blank[:8], header, state]), sequence, RECURRENT_ONLY)
 

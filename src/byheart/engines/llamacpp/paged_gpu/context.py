@@ -96,7 +96,7 @@ class Mirror:
         return self._pages.span(last)[1] if last >= 0 and self._pages.sealed(last) is None else 0
 
     def spans(self) -> list[tuple[Span, KVBlock]]:
-        """For a step that is about to run, after which nothing that is here can be taken back."""
+        """List the blocks for a step that is about to run. After that, nothing that is here can be taken back."""
         slots = [self._pages.span(slot) for slot in range(self.slots)]
         digests = self._digests + [
             xxhash.xxh3_128_digest(block.bytes().data) for block, _, _ in slots[len(self._digests) :]

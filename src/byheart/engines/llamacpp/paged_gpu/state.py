@@ -68,7 +68,7 @@ class StateLayout:
         return state
 
     def unpack(self, state: NDArray[np.uint8], start: int, tokens: int) -> Halves:
-        """In the order of their positions, which need not be that of their cells. ValueError if they are others."""
+        """Return the keys and values by position, whatever their cells. Raises ValueError for other tokens."""
         halves = np.empty((2, self.shape[0], tokens, *self.shape[1:]), np.float16)
         [fields] = state.view(self._type(tokens))
         for section, layers in self._sections(fields):
