@@ -7,7 +7,7 @@ INSTALL := CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(BIN)/python -m pip ins
 QUICK := tests/chat tests/kvcache tests/packs tests/pages tests/runtime tests/store \
 	tests/cli/test_pack_commands.py tests/cli/test_reference.py tests/server/test_packs.py tests/docs/test_links.py \
 	tests/release/test_formats.py tests/release/test_surface.py tests/test_structure.py \
-	--ignore tests/packs/parsing --ignore tests/pages/test_calibration.py --ignore tests/chat/test_turns.py \
+	--ignore tests/packs/parsing --ignore tests/chat/test_turns.py \
 	-k "not test_real and not real_model"
 
 .PHONY: install demo quick test lint
