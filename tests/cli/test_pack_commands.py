@@ -183,3 +183,11 @@ def test_places_and_warnings_reach_every_command_and_the_library(run, tiny_path,
     with byheart.load(tiny_path) as model:
         assert list(map(str, model.warm("copy").warnings)) == [warning]
         assert model.ask("Depot Crates?", packs="copy", max_tokens=1).sources[0].place == "slide 3"
+
+
+@pytest.mark.parametrize("question", ["Which item has the highest price?", "Summarize this document"])
+def test_a_question_about_all_of_a_long_table_gets_rows_and_a_caveat(run, tmp_path, question):
+    (tmp_path / "parts.csv").write_text("item,price\n" + "".join(f"part {n},{n * 37 % 400}\n" for n in range(600)))
+    run("read", "parts", "parts.csv")
+    result = run("ask", question, "-p", "parts", *SHORT)
+    assert "parts.csv:" in result.out and "saw only a part of the text" in result.err

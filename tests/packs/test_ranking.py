@@ -79,3 +79,14 @@ def test_vectors_are_normalised_and_independent_of_their_batch():
     assert embed([]).shape == (0, 384)
     assert count_tokens(["a puppy", "tax law " * 500]) == 4 + 256
     assert embedding_ready()
+
+
+@pytest.mark.parametrize(("name", "found"), [("birch lane.md", "old/birch lane.md"), ("new/mill.md", "new/mill.md")])
+def test_a_question_that_names_a_file_is_answered_from_it(name, found):
+    texts = {
+        "old/birch lane.md": "# Animals\n\nPets are forbidden.",
+        "old/mill.md": "# Pets\n\nPets are welcome, say the terms on pets.",
+        "new/mill.md": "# Dogs\n\nTwo pets may be kept.",
+    }
+    pack = PackFile.temporary([Document.from_text(*item) for item in texts.items()])
+    assert search([pack], f"What does {name} say about pets?")[0].passage.file == found

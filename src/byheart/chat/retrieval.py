@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from byheart.chat.chunks import Chunk
 from byheart.packs import Hit, PackFile, choose_packs
 from byheart.packs.search.ranking import search
+from byheart.packs.search.words import asks_for_summary, excerpt, is_about_everything
 from byheart.protocol import Request
 
 TURNS_DROPPED_AT_ONCE = 4  # each drop makes the chat be read again, so it should buy several turns
@@ -73,11 +74,14 @@ class Retriever:
             searched = tuple(pack for pack, whole in serving.items() if not whole)
             plan.packs = serving
             plan.hits = _search(namespace, _refs(searched), question, earlier, self._passages, self._share)
+            if not plan.hits and asks_for_summary(question):
+                plan.hits = _opening([pack for pack in searched if pack in packs], self._passages)
             chunks = [Chunk.of(pack) for pack, whole in serving.items() if whole and pack not in standing]
             # The best passage goes last, next to the question.
             chunks += [Chunk.of(_pack_of(hit, searched), hit.passage) for hit in reversed(plan.hits)]
             plan.turns[index] = list({chunk.digest: chunk for chunk in chunks if chunk.digest not in attached}.values())
             attached.update(chunk.digest for chunk in chunks)
+        self._note_partial_view(plan)
         if self._dropped and plan.turns:
             note = f"The chat is long, so the first {self._dropped} questions lost their passages."
             self._notes.setdefault("turns", note)
@@ -125,6 +129,14 @@ class Retriever:
         )
         return sorted(hits + plan.hits, key=lambda hit: -hit.score)
 
+    def _note_partial_view(self, plan: RetrievalPlan) -> None:
+        total = sum(pack.passage_count for pack, whole in plan.packs.items() if not whole)
+        if 0 < len(plan.hits) < total and is_about_everything(self._turn(self._questions[-1])[0]):
+            self._notes["part"] = (
+                f"The model saw only a part of the text, {len(plan.hits)} of {total:,} passages, "
+                "so a summary, a total or an extreme may be wrong."
+            )
+
     def _is_whole(self, pack: PackFile) -> bool:
         return self._request.whole or not pack.name or (pack not in self._cut and self._is_short(pack))
 
@@ -133,6 +145,14 @@ class Retriever:
         before = (messages[at] for at in reversed(range(index)))
         said = (message["content"] for message in before if message["role"] in ("user", "assistant"))
         return messages[index]["content"], tuple(itertools.islice(said, EARLIER_TURNS))[::-1]
+
+
+def _opening(packs: Sequence[PackFile], limit: int) -> list[Hit]:
+    """The first passages of the first pack, for a request that has no words to search for."""
+    passages = [
+        (pack, pack.passage(number)) for pack in packs[:1] for number in pack.passages_of(pack.files[0])[:limit]
+    ]
+    return [Hit(pack.name, passage, 0.0, excerpt(passage.text, {}), pack.namespace) for pack, passage in passages]
 
 
 def _quoted(packs: Sequence[PackFile], answer: str, limit: int) -> list[Hit]:

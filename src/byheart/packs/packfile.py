@@ -194,6 +194,11 @@ class PackFile:
     def passage(self, number: int) -> Passage:
         return _passage(self._rows("SELECT * FROM passages WHERE id = ?", number)[0])
 
+    def passages_of(self, file: str) -> list[int]:
+        """The numbers of one file's passages, in the order of its text."""
+        query = "SELECT id FROM passages WHERE file = ? ORDER BY first_line, id"
+        return [number for (number,) in self._rows(query, file)]
+
     def occurrences(self, phrase: str) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """The passages with an FTS5 `phrase`, and BM25's weight for how often each has it."""
         rows = self._rows("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", phrase)

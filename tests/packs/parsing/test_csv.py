@@ -43,6 +43,15 @@ def test_a_group_names_the_columns_under_it():
     ]
 
 
+def test_units_join_the_header():
+    assert lines("item,price\n,$\nTea,3\nPie,4\n")[0] == "item: Tea; price $: 3"
+
+
+def test_a_table_that_starts_beside_another_has_its_own_header():
+    table = "item,price,,,\nTea,3,,,\nPie,4,,,\nJam,1,,,\nBun,2,,name,age\nFig,5,,Ada,36\n"
+    assert lines(table)[-1] == "item: Fig; price: 5; name: Ada; age: 36"
+
+
 def test_after_an_empty_row_a_table_goes_on_or_another_begins():
     table = "item,price\nTea,3\nPie,5\n\nCake,4\nBun,2\n\nStaff\nname,age\nAda,36\nBo,41\n"
     assert lines(table)[2:6] == ["item: Cake; price: 4", "item: Bun; price: 2", "Staff", "name: Ada; age: 36"]

@@ -20,6 +20,10 @@ HEAD = "<tr><th>Depot<th>Fruit<th>Crates"
         ("<style>.old {text-decoration: line-through}</style><i class=old>800</i>950", "~~800~~ 950"),
         ('<p hidden>99<p style="display:none">80<p>120<script>1</script><nav>Home</nav>', "120"),
         ("<style>.a {display: none} .a.on {display: block}</style><p class=a>80<p class='a on'>120", "120"),
+        (
+            "<header><a href=/>Home</a> <a href=/x>Shop</a></header><p>120<footer>Since 1958</footer>",
+            "120\n\nSince 1958",
+        ),
         ("<style>@media print {p {display: none}}</style><p>120", "120"),
         ('Book <a href="https://example.org/r">here</a>.', "Book [here](https://example.org/r)."),
         ('<img alt="Sales rose" src="data:image/png;base64,QUJD">', "[Picture: Sales rose]"),

@@ -35,6 +35,7 @@ def test_text_is_the_same_however_it_was_saved(encoding, newline):
     [
         ("Der Käse kostet 4,50 €.", "cp1252"),
         ("The fee is £40 – or “less”.", "cp1252"),
+        ("Größe;crème;piñata", "cp1252"),
         ("Give 5 µg ± 2", "cp1252"),
         ("item,price\nTea,£3\nCake,¥500", "cp1252"),
         ("plain " * 50_000 + "Käse", "cp1252"),

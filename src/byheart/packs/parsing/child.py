@@ -1,6 +1,6 @@
 """The child process that parses one file: its bytes come in, and one JSON object goes out.
 
-A byte on standard error tells the parent of each image that goes through OCR, which earns more time.
+Each byte on standard error asks the parent for more time, for a long step such as OCR of an image.
 """
 
 import json
@@ -47,13 +47,13 @@ def main() -> None:
     os.dup2(nowhere, 2)
     parent = os.getppid()
 
-    def on_ocr() -> None:
+    def extend_time() -> None:
         if os.getppid() != parent:  # it was killed, and nobody waits for the rest
             os._exit(1)
         os.write(progress, b".")
 
     with open(result, "w") as stream:
-        stream.write(json.dumps(parse(sys.argv[1], sys.stdin.buffer.read(), Extraction(on_ocr))))
+        stream.write(json.dumps(parse(sys.argv[1], sys.stdin.buffer.read(), Extraction(extend_time))))
 
 
 if __name__ == "__main__":

@@ -18,9 +18,9 @@ class FormatError(Exception):
 class Extraction:
     """Collects the text of one file, with that of its attachments."""
 
-    def __init__(self, on_ocr: Callable[[], None] | None = None) -> None:
-        """`on_ocr` is called before each image goes through OCR."""
-        self.on_ocr = on_ocr
+    def __init__(self, extend_time: Callable[[], None] = lambda: None) -> None:
+        """A reader calls `extend_time` before each step that is long for its bytes, such as OCR of an image."""
+        self.extend_time = extend_time
         self.attachments: list[str] = []  # the names of those that are being read, outermost first
         self.counts: Counter[str] = Counter()  # of the work that is limited for each file
         self._lines: list[str] = []

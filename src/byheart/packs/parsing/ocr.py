@@ -62,8 +62,7 @@ def _recognize(image: Image.Image, out: Extraction) -> str:
     darkest, lightest = image.convert("L").getextrema()
     if darkest == lightest or max(image.size) <= _ICON_SIDE:
         return ""
-    if out.on_ocr:
-        out.on_ocr()
+    out.extend_time()
     try:
         lines = _upright_lines(image)
     except Exception as error:  # its libraries share no kind of error, and the file's other pages still serve

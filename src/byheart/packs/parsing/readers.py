@@ -17,7 +17,7 @@ from byheart.packs.parsing.triples import read_triples
 READERS_VERSION = 1
 PARSER_SECONDS = 60
 PARSER_SECONDS_PER_MEGABYTE = 5
-PARSER_SECONDS_PER_IMAGE = 60
+PARSER_SECONDS_PER_STEP = 60
 CHILD = ["-P", "-m", "byheart.packs.parsing.child"]
 # Each thread of these libraries reserves address space, which counts against the child's limit.
 _CHILD_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1", "MALLOC_ARENA_MAX": "2"}
@@ -91,7 +91,7 @@ def _run_child(file: str, data: bytes, check: Callable[[], None] | None) -> byte
                     return child.communicate(timeout=min(seconds, 1))[0]
                 if check:
                     check()
-                allowed = seconds + PARSER_SECONDS_PER_IMAGE * os.fstat(progress.fileno()).st_size
+                allowed = seconds + PARSER_SECONDS_PER_STEP * os.fstat(progress.fileno()).st_size
                 if time.monotonic() - started > allowed:
                     reason = f"parsing it took over {allowed} s. Export it again or split it."
                     raise UnreadableError(file, reason, transient=True)

@@ -66,7 +66,19 @@ class Corpus:
                 exact[found] = True
                 score[found] += EXACT_BONUS / len(strings) * self._idf(len(found)) / self._idf(1)
                 weights[string] = 2 * self._idf(len(found))
+        if named := self._in_named_files(text):
+            exact[named] = True
+            score[named] += EXACT_BONUS
         return Relevance(weights, score, cosine, held / total, held / self._idf(1), exact)
+
+    def _in_named_files(self, text: str) -> list[int]:
+        """The passages of the files that `text` names."""
+        return [
+            int(start) + number
+            for pack, start in zip(self.packs, self.starts, strict=False)
+            for file in words.named_files(text, pack.files)
+            for number in pack.passages_of(file)
+        ]
 
     def _exactly(self, string: str) -> list[int]:
         indices, frequencies = self._occurrences(string)

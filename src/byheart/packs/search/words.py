@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 MAX_TERMS = 48
 EXCERPT_CHARACTERS = 200
@@ -34,6 +35,11 @@ _CONTINUING = (
     r"(?i)^\W*(and|but|so|also|what about|how about|go on|continue|elaborate)\b"
     r"|^\W*(\w+ )?(who|when|where|why|which|how)( \w+)?\W*$|那|它|他|她|それ|その"
 )
+_SUMMARY = r"(?i)\b(summari[sz]e|summary|overview)\b"
+_EVERYTHING = (
+    rf"{_SUMMARY}|\b(which|what|who)\b.*\b(most|least|highest|lowest|largest|smallest|cheapest)\b"
+    r"|\b(total|average|sum) of\b|\bhow many (rows|entries|items|records)\b"
+)
 _PLEASANTRY = (
     r"(?i)\W*((hi|hello|hey)\b|how(['’]s| is) it going"
     r"|(ok\W+|okay\W+)?(thanks|thank you|cheers|great|cool|nice|wow|that(['’]s| is| was))\b[^?]*$)"
@@ -61,6 +67,29 @@ def exact_strings(query: str) -> list[str]:
     """What must be found as written: error codes, identifiers, versions and anything in quotes."""
     codes = [word for word in re.findall(_JOINED, query) if len(word) > 2 and re.search(_CODE, word)]
     return list(dict.fromkeys(codes + re.findall(_QUOTED, query)))[:MAX_TERMS]
+
+
+def named_files(query: str, files: Sequence[str]) -> list[str]:
+    """Those of `files` whose names, with their extensions, stand in `query`. A folder's name narrows them down."""
+    query = query.lower()
+    if not re.search(r"\w\.[a-z]", query):
+        return []
+
+    def stands(name: str) -> bool:
+        return "." in name and name in query and bool(re.search(rf"(?<![\w-]){re.escape(name)}(?!\w)", query))
+
+    found = [file for file in files if stands(file.lower().rpartition("/")[2])]
+    by_path = {file.rpartition("/")[2] for file in found if "/" in file and stands(file.lower())}
+    return [file for file in found if file.rpartition("/")[2] not in by_path or ("/" in file and stands(file.lower()))]
+
+
+def is_about_everything(query: str) -> bool:
+    """Whether `query` asks for a summary, a total or an extreme, which a few passages cannot settle."""
+    return bool(re.search(_EVERYTHING, query))
+
+
+def asks_for_summary(query: str) -> bool:
+    return bool(re.search(_SUMMARY, query))
 
 
 def phrase(string: str) -> str:

@@ -1,5 +1,7 @@
 """Word documents."""
 
+import re
+
 from lxml import etree
 
 from byheart.packs.parsing import marks
@@ -8,6 +10,7 @@ from byheart.packs.parsing.extraction import Extraction
 from byheart.packs.parsing.office import CHART, write_office
 from byheart.packs.parsing.symbols import symbol_text
 
+_PAGE_NUMBER = re.compile(r"(Page )?\d{0,2}( ?(of|/) ?\d+)?")
 _OFF = ("0", "false", "off")
 _NOTE_STYLES = {"lowerRoman": "lower_roman", "upperRoman": "upper_roman", "lowerLetter": "lower_alpha"}
 _NOTE_STYLES |= {"upperLetter": "upper_alpha", "decimal": "decimal"}
@@ -27,16 +30,24 @@ def read(data: bytes, out: Extraction) -> None:
     for part in [root, *parts("footnotes", "endnotes", "header", "footer", "comments")]:
         _spell_out_runs(part, styles, out)
     comments = {attribute(each, "id"): each for part in parts("comments") for each in part}
+    unplaced = dict(comments)
     for part in [root, *parts("footnotes", "endnotes")]:
         for reference in list(part.iter("{*}commentReference")):
             if (found := comments.get(attribute(reference, "id"))) is not None:
-                _become_text(reference, marks.comment(office_text(found), attribute(found, "author")))
+                _become_text(reference, _comment(found))
+                unplaced.pop(attribute(found, "id"), None)
+    for found in unplaced.values():
+        child(child(child(root.findall("{*}body")[0], "p"), "r"), "t", _comment(found))
     _add_margins(container, main, out)
     if container.related(main, "chart") or container.related(main, "chartEx"):
         out.warn(CHART)
     if next(root.iter("{*}altChunk"), None) is not None:
         out.warn("A document that is embedded in it was not read. Open it in Word and save it again")
     write_office(container, "docx", out, _note_labels(root, parts("settings")))
+
+
+def _comment(comment: Element) -> str:
+    return marks.comment(office_text(comment), attribute(comment, "author"))
 
 
 def _spell_out_runs(part: Element, styles: dict[str, Element], out: Extraction) -> None:
@@ -117,7 +128,7 @@ def _add_margins(container: Container, main: str, out: Extraction) -> None:
             if container.related(name, "image"):
                 out.warn("A picture in a header or footer was not read")
         texts = dict.fromkeys(filter(None, (office_text(container.xml(name)) for name in used)))
-        for number, text in enumerate(texts):
+        for number, text in enumerate(text for text in texts if not _PAGE_NUMBER.fullmatch(text)):
             paragraph = child(body, "p")
             child(child(paragraph, "r"), "t", f"{kind.capitalize()}: {text}")
             if kind == "header":

@@ -82,6 +82,8 @@ def _text(part: EmailMessage, out: Extraction | None = None) -> str:
 
 
 def _bytes(part: EmailMessage) -> bytes:
+    if encoding := part.get("Content-Transfer-Encoding"):  # with a space after it, Python does not know base64
+        part.replace_header("Content-Transfer-Encoding", str(encoding).strip())
     payload = part.get_payload(decode=True)
     return payload if isinstance(payload, bytes) else b""
 

@@ -28,6 +28,7 @@ _UNSEEN = (
     ":is(div, ul, ol, header):is(.nav, .navbar, .navigation, .breadcrumb, .breadcrumbs, #nav, #navbar, #navigation)"
     ":not(:has(p, main, h1, table))"
 )
+_BANNERS = "header, footer, [role=banner], #menu, .menu, #sidebar, .sidebar"  # which may hold text, too
 _MARKED = {
     "raised": ("sup", marks.RAISED, marks.RAISED_END),
     "lowered": ("sub", marks.LOWERED, marks.LOWERED_END),
@@ -80,8 +81,14 @@ def _apply_styles(page: LexborHTMLParser, linked: Linked) -> None:
                 if start not in text.text():
                     text.replace_with(start + re.sub(r"\s+", " ", text.text()) + end)
     hidden = [node for node, effects in styled if "hidden" in effects or ("tiny" in effects and not list(node.iter()))]
-    for node in [*hidden, *page.css(_UNSEEN)]:
+    for node in [*hidden, *page.css(_UNSEEN), *filter(_is_menu, page.css(_BANNERS))]:
         node.decompose(recursive=False)
+
+
+def _is_menu(node: LexborNode) -> bool:
+    """Whether an element has several links, and hardly any other text."""
+    links = [link.text(strip=True) for link in node.css("a[href]")]
+    return len(links) > 1 and sum(map(len, links)) > 0.8 * len(node.text(strip=True)) and not node.css_first("h1")
 
 
 def _describe_media(body: LexborNode, out: Extraction, linked: Linked) -> None:

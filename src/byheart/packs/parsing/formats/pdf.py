@@ -15,6 +15,7 @@ from byheart.packs.parsing.pdf.drawings import drawings_of
 from byheart.packs.parsing.pdf.frame import Frame
 from byheart.packs.parsing.pdf.words import PageWords
 
+_MORE_TIME = range(500, 20_001, 500)  # the pages that earn it
 _GARBLED = 0.3  # the share of unknown letters at which a page is read by OCR
 
 
@@ -31,6 +32,9 @@ def read(data: bytes, out: Extraction) -> None:
     pdf.init_forms()
     pages, pictures_seen = [], set[int]()
     for number in range(len(pdf)):
+        out.counts["pages"] += 1
+        if out.counts["pages"] in _MORE_TIME:
+            out.extend_time()
         with out.on_page(number + 1):
             pages.append(_read_page(pdf, number, pictures_seen, out))
     last = ""
@@ -63,8 +67,9 @@ def _read_page(
     found = PageWords(text, frame, drawings.rules + annotations.strike_lines(notes))
     garbled = found.unmapped > _GARBLED
     words, slanted = ([], []) if garbled else (found.level, found.slanted)
-    if garbled or pictures.is_scan(frame, words, drawings):
+    if garbled or pictures.is_scan(frame, words, drawings, pictures_seen):
         extras = list(pictures.scanned_block(page, frame, words, out))
+        pictures_seen.update(key for _, key in drawings.pictures)
     else:
         extras = list(pictures.picture_blocks(page, frame, words, drawings, pictures_seen, out))
         if found.unmapped > _GARBLED / 10:

@@ -1,12 +1,13 @@
 """What is drawn on a PDF page besides its text: straight lines, pictures and other shapes."""
 
 from collections.abc import Iterator
-from ctypes import c_float, c_int, c_uint
+from ctypes import c_float, c_int, c_uint, create_string_buffer
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import pypdfium2
+import xxhash
 from pypdfium2 import PdfMatrix, raw
 
 from byheart.packs.parsing.layout.geometry import Rect
@@ -20,7 +21,7 @@ _MAX_DEPTH = 15
 @dataclass
 class Drawings:
     rules: list[Rect] = field(default_factory=list)  # each has no width or no height
-    pictures: list[tuple[Rect, int]] = field(default_factory=list)  # with the size of their data, to know repeats by
+    pictures: list[tuple[Rect, int]] = field(default_factory=list)  # each with a hash of its data, to know repeats by
     fills: list[Rect] = field(default_factory=list)  # rectangles, which shade cells or are the bars of a chart
     curves: list[Rect] = field(default_factory=list)  # the bounds of every other shape
 
@@ -33,7 +34,9 @@ def drawings_of(page: pypdfium2.PdfPage, frame: Frame) -> Drawings:
         raw.FPDFPageObj_GetBounds(item, *bounds)
         area = frame.rect(*outer.on_rect(*(bound.value for bound in bounds)))
         if kind == raw.FPDF_PAGEOBJ_IMAGE:
-            found.pictures.append((area, raw.FPDFImageObj_GetImageDataRaw(item, None, 0)))
+            data = create_string_buffer(raw.FPDFImageObj_GetImageDataRaw(item, None, 0))
+            raw.FPDFImageObj_GetImageDataRaw(item, data, len(data))
+            found.pictures.append((area, xxhash.xxh3_64_intdigest(data.raw)))
         else:
             _add_path(found, item, _matrix(item).multiply(outer), frame, area)
     return found

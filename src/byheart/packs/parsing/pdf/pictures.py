@@ -31,12 +31,12 @@ def page_image(page: pypdfium2.PdfPage, frame: Frame, words: list[Word]) -> Imag
     return image
 
 
-def is_scan(frame: Frame, words: list[Word], drawings: Drawings) -> bool:
+def is_scan(frame: Frame, words: list[Word], drawings: Drawings, seen: set[int]) -> bool:
     """Whether the page's text is in pictures or outlines, with at most a stamp or a header as real text."""
     if not words:
         return bool(drawings.pictures or drawings.curves)
     page = Rect(0, 0, frame.width, frame.height)
-    covered = sum(_area(area) for area, _ in drawings.pictures)
+    covered = sum(_area(area) for area, key in drawings.pictures if key not in seen)  # a repeat is a background
     return (covered > _SCAN * _area(page) or len(drawings.curves) > 300) and not _has_text_layer(page, words)
 
 
@@ -50,8 +50,7 @@ def picture_blocks(
 ) -> Iterator[Phrase]:
     """The words in each picture that is large enough to have some. `seen` has those of earlier pages."""
     image, whole = None, frame.width * frame.height
-    for area, data_size in drawings.pictures:
-        key = hash((data_size, round(area.width), round(area.height)))
+    for area, key in drawings.pictures:
         if key in seen or _area(area) < _ICON * whole or (_area(area) > _SCAN * whole and _has_text_layer(area, words)):
             continue
         seen.add(key)

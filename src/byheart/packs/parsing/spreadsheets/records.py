@@ -83,7 +83,7 @@ def _find_header(rows: Sequence[SheetRow], start: int, end: int, names: list[str
     first, below = sample[at], sample[at + 1 :]
     if at and _groups(sample[at - 1], first):
         return range(start + at - 1, start + at + 1)
-    if at + 1 < len(block) and len(below) > 1 and _groups(first, below[0]):
+    if at + 1 < len(block) and len(below) > 1 and (_groups(first, below[0]) or _has_units(first, below)):
         return range(start + at, start + at + 2)
     # Where a table is under way or rows have gone by, a row of mere numbers is no header.
     opens = _opens_table(first, below, names) if names or start > _SAMPLE_ROWS else _is_header(first, below)
@@ -104,6 +104,8 @@ def _is_header(row: SheetRow, below: Sequence[SheetRow]) -> bool:
         return False
     if len(numbers) > 2 and len({round(b - a, 9) for a, b in pairwise(numbers)}) == 1:
         return True
+    if all(cell.isdigit() and column and all(re.search(r"\d[.,]\d", c) for c in column) for cell, column in pairs):
+        return True  # whole numbers over prices
     return all(n % 5 == 0 for n in numbers) or any(_stands_out(n, c) for n, (_, c) in zip(numbers, pairs, strict=True))
 
 
@@ -132,6 +134,15 @@ def _groups(upper: SheetRow, lower: SheetRow) -> bool:
         return True
     # With no merged cells to go by, a group's name stands over the first of its columns, whose names repeat.
     return 1 < len(_filled(upper)) < len(names) and len(set(names)) < len(names) and "" in upper.cells[1:]
+
+
+def _has_units(header: SheetRow, below: Sequence[SheetRow]) -> bool:
+    """Whether the row under a header only gives the units of the numbers below it."""
+    units = below[0].cells
+    pairs = [(cell, column) for cell, column in zip(units, _columns(below[1:]), strict=False) if cell]
+    if units[0] or not pairs or any(_kind(cell) != "text" for cell in header.cells):
+        return False
+    return all(_kind(cell) == "text" and _all_values(column) for cell, column in pairs)
 
 
 def _names(header: Sequence[SheetRow]) -> list[str]:
