@@ -27,19 +27,14 @@ def ask(
     question: Annotated[
         str | None, typer.Argument(help="Piped text is attached, or is the question if none is.")
     ] = None,
-    files: options.Files = None,
-    packs: options.Packs = None,
-    whole: options.Whole = False,
-    memory: options.MemoryName = None,
+    *,
+    context: options.ContextFlags,
     remember: options.Remember = False,
     model: options.ModelName = None,
-    role: options.Role = None,
-    system: options.System = None,
     raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
     schema: Annotated[
         str | None, typer.Option(metavar="JSON", help="A JSON Schema for the answer, or its file.")
     ] = None,
-    *,
     sampling: options.SamplingFlags,
     settings: options.SettingFlags,
     as_json: options.Json = False,
@@ -48,20 +43,10 @@ def ask(
     piped = piped_text()
     if question in (None, "-"):
         question, piped = piped if raw else piped.strip(), ""
-    asked = {
-        "role": role,
-        "memory": memory,
-        "files": files,
-        "texts": {"stdin": piped} if piped else None,
-        "packs": packs,
-        "whole": whole,
-        "system": system,
-        "raw": raw,
-        "schema": _read_schema(schema) if schema else None,
-        **vars(sampling),
-    }
+    own = {"texts": {"stdin": piped} if piped else None, "raw": raw, "schema": _read_schema(schema) if schema else None}
+    asked = vars(context) | vars(sampling) | own
     with open_host(model, **vars(settings)) as host:
-        keep = remembering(host, memory, role) if remember else None
+        keep = remembering(host, context.memory, context.role) if remember else None
         answer = follow(host.submit(question or "", asked), streaming=not as_json)
         if as_json:
             print_json(answer.to_dict())

@@ -26,15 +26,10 @@ _ENDINGS = ("/exit", "/quit")
 @options.with_groups
 def chat(
     resume: Annotated[str | None, typer.Option(metavar="NAME", help="Go on with this chat, or start it.")] = None,
-    files: options.Files = None,
-    packs: options.Packs = None,
-    whole: options.Whole = False,
-    memory: options.MemoryName = None,
+    *,
+    context: options.ContextFlags,
     remember: options.Remember = False,
     model: options.ModelName = None,
-    role: options.Role = None,
-    system: options.System = None,
-    *,
     sampling: options.SamplingFlags,
     settings: options.SettingFlags,
     as_json: Annotated[bool, typer.Option("--json", help="Print each answer as one line of JSON.")] = False,
@@ -51,17 +46,17 @@ def chat(
     talk = opened.chat
     if opened.exists:
         tell(f"Going on with {talk.name!r}, after {len(talk.messages)} messages.")
-    talk.system = talk.system if system is None else system
-    talk.packs = packs or talk.packs
-    if files:
-        documents, skipped = read_by_path(files)
+    talk.system = talk.system if context.system is None else context.system
+    talk.packs = context.packs or talk.packs
+    if context.files:
+        documents, skipped = read_by_path(context.files)
         opened.attach(documents)
         tell_skipped(skipped)
         tell_warnings(warnings_of(documents.values()))
-    if role and role != talk.role:
-        talk.role, talk.model = role, ""  # the new role may be on another model
-    if memory and memory != talk.memory:
-        talk.memory, talk.model = memory, ""  # and so may the new memory
+    if context.role and context.role != talk.role:
+        talk.role, talk.model = context.role, ""  # the new role may be on another model
+    if context.memory and context.memory != talk.memory:
+        talk.memory, talk.model = context.memory, ""  # and so may the new memory
     talk.model = model or talk.model
     with open_host(talk.model or None, **vars(settings)) as host:
         talk.role = talk.role or host.settings.role
@@ -72,7 +67,7 @@ def chat(
             host.resolver.adapter(setup, download=True)  # as is a memory or adapter that does not fit
             with host.runner(setup):
                 talk.model = str(parse_name(setup.settings.model))
-        said, saved = _converse(host, opened, {"whole": whole, **vars(sampling)}, as_json)
+        said, saved = _converse(host, opened, {"whole": context.whole, **vars(sampling)}, as_json)
         # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
         if keep and said:
             keep(said)

@@ -50,6 +50,18 @@ Seed = Annotated[int | None, Option(metavar="N", help="Make sampling repeatable.
 
 
 @dataclass(frozen=True)
+class ContextFlags:
+    """What a question is answered from, and by which role."""
+
+    files: Files = None
+    packs: Packs = None
+    whole: Whole = False
+    memory: MemoryName = None
+    role: Role = None
+    system: System = None
+
+
+@dataclass(frozen=True)
 class SamplingFlags:
     """How an answer is sampled, and where it ends."""
 
