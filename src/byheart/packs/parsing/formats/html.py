@@ -43,6 +43,7 @@ _OPTIONS = html_to_markdown.ConversionOptions(
     bullets="-",
     preprocessing=html_to_markdown.PreprocessingOptions(enabled=False, remove_navigation=False, remove_forms=False),
 )
+_SELF_CLOSED = re.compile(r"""<(a|div|span|p|title|script|style|td|th|iframe|textarea)(\s[^<>]*["'\s]|\s)?/>""")
 _SLOT = "\ufdd7"  # around the number of a finished text that Markdown must not touch
 _NUMBERED = "\ufdd8"  # before an item's own number, which takes the place of Markdown's
 
@@ -55,7 +56,7 @@ def read(data: bytes, out: Extraction) -> None:
 def html_text(html: str, out: Extraction, linked: Linked = lambda link: b"") -> str:
     """The visible text of a page or a piece of one."""
     # In XHTML any element may close itself, which HTML would take for its start.
-    html = re.sub(r"<(a|div|span|p|title|script|style|td|th|iframe|textarea)(\s[^<>]*)?/>", r"<\1\2></\1>", html)
+    html = re.sub(_SELF_CLOSED, r"<\1\2></\1>", html)
     page = LexborHTMLParser(html)
     if not page.body:
         out.warn("The frames of a page were not read")

@@ -76,8 +76,13 @@ def _find_header(rows: Sequence[SheetRow], start: int, end: int, names: list[str
     if names or (len(block) > 2 and any(map(_all_values, _columns(block[1:])))):
         sample = block
     width = max(len(_filled(row)) for row in sample)
-    wide = (at for at, row in enumerate(block) if not _is_title(row) and 2 * len(_filled(row)) > max(width, 2))
-    at = next(wide, len(sample))
+    for at, row in enumerate(block):
+        if not _is_title(row) and (
+            2 * len(_filled(row)) > max(width, 2) or _heads_numbers(row, block[at + 1 : at + 4])
+        ):
+            break
+    else:
+        return None
     if at + 1 >= len(sample):
         return None
     first, below = sample[at], sample[at + 1 :]
@@ -88,6 +93,13 @@ def _find_header(rows: Sequence[SheetRow], start: int, end: int, names: list[str
     # Where a table is under way or rows have gone by, a row of mere numbers is no header.
     opens = _opens_table(first, below, names) if names or start > _SAMPLE_ROWS else _is_header(first, below)
     return range(start + at, start + at + 1) if opens else None
+
+
+def _heads_numbers(row: SheetRow, below: Sequence[SheetRow]) -> bool:
+    """Whether a narrow row is a header all the same: three rows of its own shape follow, with a column of values."""
+    shape = list(map(bool, row.cells))
+    alike = len(below) == 3 and all(list(map(bool, each.cells)) == shape for each in below)
+    return alike and sum(shape) > 1 and not any(map(is_value, row.cells)) and any(map(_all_values, _columns(below)))
 
 
 def _is_header(row: SheetRow, below: Sequence[SheetRow]) -> bool:
