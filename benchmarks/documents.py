@@ -76,7 +76,7 @@ def main() -> None:
     text = " ".join(path.read_text("utf-8") for path in articles(options.data))
     words = [word for word in text.split() if word.isascii()]  # the PDF's font has no others
     files = [
-        *((f"text PDF, {pages:,} pages", "a.pdf", text_pdf(words, pages)) for pages in (1, 30, 300, 3000)),
+        *((f"text PDF, {pages:,} pages", "a.pdf", text_pdf(words, pages)) for pages in (30, 300, 3000)),
         ("scanned PDF, 1 page", "a.pdf", scanned_page(words)),
         ("DOCX, 200,000 words", "a.docx", word_document(words, 2000)),
         ("XLSX, 100,000 cells", "a.xlsx", workbook(words, 10_000)),

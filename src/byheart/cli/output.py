@@ -31,7 +31,7 @@ def tell(text: str) -> None:
 
 
 def tell_loading(text: str) -> None:
-    """Of the lines that count up one step, such as "Downloading x: 3 of 9 MB", show one now and then."""
+    """Print a line of progress, such as "Downloading x: 3 of 9 MB", at most every few seconds for each step."""
     step, now = text.rpartition(": ")[0] or text, time.monotonic()
     if now >= _next_told.get(step, now):
         _next_told[step] = now + _LOG_SECONDS
@@ -53,6 +53,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], *, empty: str) -> None:
+    """Print rows in aligned columns, or the message `empty` if there are none."""
     lines = [list(headings), *([_shown(cell) for cell in row] for row in rows)]
     if len(lines) == 1:
         return tell(empty)
@@ -69,7 +70,7 @@ def print_fields(fields: Mapping[str, Any]) -> None:
 
 
 def _shown(value: object) -> str:
-    """On one line."""
+    """Write a value on one line."""
     if isinstance(value, Mapping):
         value = [f"{name} {_shown(item)}" for name, item in value.items()]
     if isinstance(value, list | tuple):
@@ -83,7 +84,7 @@ def size(count: int) -> str:
 
 
 def place(source: "Source") -> str:
-    """Where a source is, with its pack."""
+    """Name a source's file, place and pack."""
     from byheart.packs.documents import file_place
 
     return file_place(source.file, source.place) + (f" ({source.pack})" if source.pack else "")

@@ -65,8 +65,9 @@ def read(
 
 
 def summary(pack: "Pack", seconds: float) -> str:
+    files = "1 file" if len(pack.files) == 1 else f"{len(pack.files):,} files"
     return (
-        f"{pack.name}: {pack.tokens:,} tokens in {len(pack.files):,} file{'s' * (len(pack.files) != 1)}, "
+        f"{pack.name}: {pack.tokens:,} tokens in {files}, "
         f"{pack.read_tokens:,} read now, {size(pack.bytes)} of pages, {seconds:.1f} s."
     )
 

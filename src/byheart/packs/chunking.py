@@ -78,6 +78,7 @@ class Passage:
 
 
 def cut(document: Document, first_id: int = 0) -> Iterator[Passage]:
+    """Cut a document into passages, numbered from `first_id`."""
     number, line = first_id, 1
     for region, stretch in _stretches(document):
         outline, counted = Outline(document.file, stretch, region if document.regions else None), 0
@@ -105,7 +106,7 @@ def cut(document: Document, first_id: int = 0) -> Iterator[Passage]:
 def place_name(
     region: Region, lines: tuple[int, int], pages: tuple[int | None, int | None], heading: str, text: str
 ) -> str:
-    """Where a passage is, in the terms of the file's own program."""
+    """Name a passage's place as the file's own program would."""
     if pages[0] and pages[1]:
         place = span_name(region.unit, pages[0], pages[1])
     elif region.unit in ("line", "row"):

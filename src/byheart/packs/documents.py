@@ -25,7 +25,7 @@ class UnreadableError(InputError):
     """One file cannot be used. Among several, it is skipped and the rest go in."""
 
     def __init__(self, file: str, reason: str, *, transient: bool = False) -> None:
-        """`transient` if the same bytes may be readable another time."""
+        """Name the file and the cause, which is `transient` if the same bytes may be readable another time."""
         super().__init__(file, reason)
         self.file = shown_name(file)
         self.reason = reason
@@ -177,7 +177,7 @@ def clean(text: str) -> str:
 
 
 def shown_name(file: str) -> str:
-    """`file` on one printable line, whatever bytes the file system allowed in it."""
+    """Put a name on one printable line, whatever bytes the file system allowed in it."""
     name = re.sub(r"\s", " ", unicodedata.normalize("NFC", file))
     return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
 
@@ -189,7 +189,7 @@ def numbered(file: str) -> Iterator[str]:
 
 
 def distinct_names(files: Sequence[str]) -> list[str]:
-    """`files`, with each repeat numbered."""
+    """Number the repeats among `files`, so that all differ."""
     names, taken, series = [], set(files), {}
     for file in files:
         if file not in series:

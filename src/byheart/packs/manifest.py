@@ -14,6 +14,8 @@ _COARSE_TICK_NS = 2_000_000_000  # and on FAT, of two seconds
 
 
 class FileState(NamedTuple):
+    """A file on disk as it was when it was last read."""
+
     file: str  # its name in the pack, or empty if it was skipped
     size: int
     stamp: str
@@ -41,14 +43,14 @@ class Manifest:
         return cls(list(fields["roots"]), list(fields["forgotten"]), files, dict(fields["folders"]))
 
     def keeps_out(self, paths: list[str]) -> set[str]:
-        """Those of `paths` that were forgotten, alone or with a folder, and not given again since."""
+        """Pick the `paths` that were forgotten, alone or with a folder, and not given again since."""
         forgotten = set(self.forgotten)
         marks = forgotten.union(self.roots)
         return {path for path in paths if enclosing(path, marks) in forgotten} if forgotten else set()
 
 
 def enclosing(path: str, among: Container[str]) -> str | None:
-    """`path` itself, or else the closest folder above it, that is in `among`."""
+    """Find the closest of `among` that is `path` itself or a folder above it."""
     while path not in among:
         path, below = os.path.dirname(path), path
         if path == below:

@@ -25,8 +25,10 @@ _PLAIN_HEADING = re.compile(rf"^{_ALONE}(?:{_HASHED}(?=\n ?\n)|{_OTHERS})", re.M
 
 
 class Outline:
+    """Finds the headings, code blocks and tables of a text."""
+
     def __init__(self, file: str, text: str, region: Region | None = None) -> None:
-        """`region` is the one that `text` is from. Where there is none, the file's name tells the kind of text."""
+        """Outline the text of one `region`. Where there is none, the file's name tells the kind of text."""
         suffix = PurePath(file).suffix.lower()
         self.text = text
         self.prose = region.unit not in ("line", "row") if region else suffix in _PROSE

@@ -82,6 +82,7 @@ class PackFile:
 
     @classmethod
     def load(cls, path: Path, name: str) -> "PackFile":
+        """Open a pack's file. Raises StoreError if it is damaged or too new."""
         stamp = stamp_of(path)
         try:
             with ExitStack() as failing:
@@ -120,7 +121,7 @@ class PackFile:
             self._database.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(target)])
 
     def size(self) -> int:
-        """About the bytes of its file."""
+        """Estimate the size of its file in bytes."""
         query = "SELECT (page_count - freelist_count) * page_size FROM "
         return int(self._rows(query + "pragma_page_count, pragma_freelist_count, pragma_page_size")[0][0])
 
@@ -264,6 +265,7 @@ def _passage(row: Sequence[Any]) -> Passage:
 def describe(
     documents: Sequence[Document], name: str = "", namespace: str = "", description: str = ""
 ) -> dict[str, Any]:
+    """Check the documents' size, and make the `about` record of a pack of them."""
     if not documents:
         raise InputError("A pack needs at least one document. Give it a file or some text.")
     characters = sum(len(document.text) for document in documents)

@@ -47,6 +47,7 @@ class PackStore:
             raise self._unreachable(name, error) from None
 
     def find(self, name: str) -> PackFile | None:
+        """Open the pack, or return None if there is none. It stays open until its file is replaced."""
         stamp, pack = self.stamp(name), self._opened.get(name)
         if stamp and pack and pack.stamp == stamp:
             return pack

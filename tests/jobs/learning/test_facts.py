@@ -100,3 +100,9 @@ def test_marking():
     assert recites("It is 52 euros.", "How much is the zoo? It is 9 euros.", ticket)
     assert not recites("It is 52 euros.", "How much is the zoo? It costs 52 euros.", ticket)
     assert not recites("Lego was built by Ole Kirk.", "Who built Lego?", known)
+
+
+def test_a_rows_values_keep_their_columns_and_a_fact_its_page():
+    assert facts("| Room | Use |\n|  | Flour\\|oats |")[0].text == "Use: Flour|oats."
+    document = Document.from_text("a.pdf", "The mill is old.\nThe loft is dry.", page_starts=[1, 2])
+    assert [fact.place for fact in facts_of(document)] == ["page 1", "page 2"]

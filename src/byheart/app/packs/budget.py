@@ -57,7 +57,7 @@ def _states(runner: Runner, part: Part) -> int:
 
 
 def _state_bytes(runner: Runner, engine: PagedEngine) -> int:
-    """An engine has no recurrent state to measure until it has run a token."""
+    """Measure one checkpoint of recurrent state. An engine has none until it has run a token."""
     size = INDEX_BYTES
 
     def work(_: Emit) -> Work[None]:

@@ -24,6 +24,8 @@ AUTO = "auto"
 
 
 class PackChange:
+    """Plans a pack's next version, and commits it."""
+
     def __init__(
         self,
         store: Store,
@@ -36,7 +38,7 @@ class PackChange:
         report: Report | None = None,
         check: Check | None = None,
     ) -> None:
-        """`plan` is called at once, and gives what is to follow the present version.
+        """Plan the change now. `plan` is given the present version, and returns what is to follow it.
 
         With `afresh` the index is made anew, and a damaged pack is replaced. `limit` is the most bytes that the
         pack store's files may grow to. `report` and `check` stop the change by raising.

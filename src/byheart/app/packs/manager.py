@@ -55,6 +55,8 @@ class Pack:
 
 @dataclass(frozen=True)
 class Estimate:
+    """What reading some packs ahead will cost."""
+
     tokens: int
     bytes: int
     seconds: float
@@ -84,7 +86,7 @@ def make_pack(runner: BaseRunner, change: PackChange, adapter: Adapter | None = 
 
 
 def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None, whole: bool) -> Pack:
-    """An old version serves until the new one is read. A new pack is saved first, so that no text is lost."""
+    """Save and prefill a pack. An old version serves meanwhile. A new pack is saved first, so no text is lost."""
     readings: dict[str, tuple[list[Part], Progress]] = {}  # by the digest of the text
 
     def read(pack: PackFile) -> None:
@@ -164,7 +166,7 @@ def remove_pack(store: Store, pack_store: PackStore, name: str) -> None:
 
 
 def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
-    """What is known of a pack without loading a model. `tokens` is by the model that read it last."""
+    """Describe a pack without loading a model. `tokens` is by the model that read it last."""
     owner = pack_tag(pack.name, pack.namespace)
     held = store.held_by(owner)
     readings = [
@@ -191,7 +193,7 @@ def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
 
 
 def show_pack(store: Store, pack: PackFile) -> dict[str, Any]:
-    """Its description with the paths that it is refreshed from or skipped, which are not for a server's callers."""
+    """Describe a pack with its paths and skipped files, which are not for a server's callers."""
     manifest = pack.manifest
     skipped = [
         {"file": shown_name(path), "reason": each.reason} for path, each in manifest.files.items() if each.reason
@@ -229,7 +231,7 @@ def _chunks(runner: Runner, pack: PackFile, whole: bool, check: Check | None) ->
 
 
 def _passages(runner: Runner, pack: PackFile, digests: set[str], check: Check | None) -> list[Part]:
-    """Those that have one of `digests`, each text once."""
+    """Tokenize the passages that have one of `digests`, each text once."""
     parts = []
     for number in {digest: n for n, digest in enumerate(pack.passage_digests) if digest in digests}.values():
         if check:

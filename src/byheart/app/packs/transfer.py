@@ -114,7 +114,7 @@ def _save(
 
 
 def _digests(pack: PackFile) -> set[str]:
-    """Those of its chunks: the whole text, and each passage."""
+    """The digests of a pack's chunks: its whole text, and each passage."""
     return {pack.digest, *pack.passage_digests}
 
 

@@ -43,7 +43,7 @@ def read_paths(
 def read_by_path(
     paths: Sequence[str | Path], progress: Callable[[int, int], None] | None = None
 ) -> tuple[dict[str, Document], list[Skipped]]:
-    """Like `read_paths`, with each document under its file's absolute path."""
+    """Read every file under `paths`, and return each document under its file's absolute path."""
     files: dict[str, Path] = {}
     for found, depth in list_files([str(existing(path)) for path in paths]).depths.items():
         files[next(name for name in names_for(Path(found), depth) if name not in files)] = Path(found)
@@ -113,6 +113,7 @@ def existing(given: str | os.PathLike[str]) -> Path:
 
 
 def list_files(roots: Sequence[str]) -> Listing:
+    """List the files under `roots`, less the hidden and ignored ones."""
     listing, seen = Listing(empty=set(roots)), set()
     real_folder = functools.cache(os.path.realpath)
     for root in filter(os.path.exists, roots):
@@ -134,7 +135,7 @@ def path_names(path: Path, depth: int) -> Iterator[str]:
 
 
 def names_for(path: Path, depth: int) -> Iterator[str]:
-    """Ever more distinct names for a file, without end."""
+    """Offer ever more distinct names for a file, without end."""
     return chain(path_names(path, depth), numbered(shown_name(path.name)))
 
 
@@ -204,6 +205,7 @@ def _ignored(path: Path, rules: Rules) -> bool:
 
 
 def content(path: Path) -> bytes:
+    """Read a file's bytes. Raises UnreadableError if it is too large, no regular file or not permitted."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):

@@ -14,6 +14,8 @@ _KEYS = ("subject", "predicate", "object")
 
 @dataclass(frozen=True)
 class TriplePack:
+    """The name, description and sentences of one file of triples."""
+
     name: str  # empty when the file gives none
     description: str
     documents: list[Document]

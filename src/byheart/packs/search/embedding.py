@@ -21,6 +21,8 @@ Vectors = NDArray[np.float32]
 
 
 class _Encoder:
+    """The embedding model and its tokenizer."""
+
     def __init__(self, tokenizer: str, weights: str) -> None:
         # ONNX Runtime reports to its makers from its import on, which the call below comes too late to stop.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

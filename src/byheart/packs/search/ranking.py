@@ -21,6 +21,8 @@ _FADING = 0.6
 
 @dataclass(frozen=True)
 class Hit:
+    """A passage that a search found."""
+
     pack: str
     passage: Passage
     score: float

@@ -25,6 +25,8 @@ Values = NDArray[np.float64]  # one for each passage, pack after pack
 
 @dataclass(frozen=True)
 class Relevance:
+    """How well each passage fits one text."""
+
     weights: dict[str, float]  # the IDF of each word and exact string in the text
     score: Values  # what passages are ranked by
     cosine: Values  # NaN where words alone decide, so that every comparison with it is false
@@ -47,6 +49,7 @@ class Corpus:
         return self.packs[number], self.packs[number].passage(index - int(self.starts[number]))
 
     def relevance(self, text: str) -> Relevance:
+        """Score every passage against `text`, by BM25, cosine, exact strings and the files that it names."""
         if len(text) > _MAX_QUERY_CHARACTERS:  # the question in a long message is at one end
             text = f"{text[-_MAX_QUERY_CHARACTERS // 8 :]}\n{text[: _MAX_QUERY_CHARACTERS // 2]}"
         bm25, held, weights = np.zeros(self._size), np.zeros(self._size), {}

@@ -47,7 +47,7 @@ _PLEASANTRY = (
 
 
 def indexed(text: str) -> str:
-    """`text` as it goes into the index, which then folds case and accents and stems English."""
+    """Prepare `text` for the index, which then folds case and accents and stems English."""
     text = unicodedata.normalize("NFKC", text)
     # What is added goes last, so that a phrase's words stay neighbours.
     humps = [re.sub(r"(?=[A-Z])", " ", name) for name in re.findall(_HUMP, text)]  # retryCount as two words
@@ -70,7 +70,7 @@ def exact_strings(query: str) -> list[str]:
 
 
 def named_files(query: str, files: Sequence[str]) -> list[str]:
-    """Those of `files` whose names, with their extensions, stand in `query`. A folder's name narrows them down."""
+    """Find the `files` that `query` names with their extensions. A folder's name narrows them down."""
     query = query.lower()
     if not re.search(r"\w\.[a-z]", query):
         return []

@@ -51,6 +51,8 @@ class Changes:
 
 @dataclass(frozen=True)
 class Revision:
+    """A pack's planned next version, and how it differs from the last."""
+
     documents: list[Document]
     manifest: Manifest
     description: str
@@ -189,9 +191,9 @@ def _adopted(new: dict[str, Document], scan: Scan, pathless: dict[str, Document]
 
 
 def _same_content(old: Document, new: Document, path: str) -> bool:
-    """Whether `old` is the file at `path`, which is now read as `new`.
+    """Whether `old`, which an earlier reader may have made, is the file at `path` that now reads as `new`.
 
-    Earlier readers gave other text for the same file. It is then enough that the file has every word of theirs.
+    Those readers gave other text for the same file, so it is enough that the file has the words of `old`.
     """
     if old.text == new.text or old.regions or format_of(path) is TEXT:
         return old.text == new.text

@@ -34,7 +34,7 @@ class Scanner:
     def __init__(
         self, progress: Callable[[int, int], None] | None = None, check: Callable[[], None] | None = None
     ) -> None:
-        """`progress` is told the files done and their total. It and `check` stop the scan by raising."""
+        """Make a scanner. `progress` is told the files done and their total. It and `check` stop a scan by raising."""
         self._progress, self._check = progress, check
         self._parsed: dict[tuple[str, str], Document] = {}
 
