@@ -1,3 +1,6 @@
+import io
+import re
+import zipfile
 from datetime import date, datetime, time
 
 import openpyxl
@@ -8,7 +11,7 @@ from openpyxl.cell.text import InlineFont
 from openpyxl.chart import BarChart, Reference
 from openpyxl.comments import Comment
 
-from tests.packs.parsing.samples import parsed, passages, places, saved
+from tests.packs.parsing.samples import parsed, passages, places, saved, zipped
 
 SHOWN = [
     (14, "General", "14"),
@@ -105,6 +108,13 @@ def test_what_lies_in_and_over_cells_is_read_or_reported():
     ]
     formula, chart = document.warnings
     assert "no saved result" in formula and chart == "A chart or picture was not read (sheet Sheet)."
+
+
+def test_a_strict_workbook_is_read():
+    archive = zipfile.ZipFile(io.BytesIO(workbook("xlsx", {"A": [["a", "b"], ["c", 1]]})))
+    usual = rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006"
+    parts = {name: re.sub(usual, rb"purl.oclc.org/ooxml/\1", archive.read(name)) for name in archive.namelist()}
+    assert parsed("a.xlsx", zipped(parts)).text == "Sheet: A\na: c; b: 1"
 
 
 def test_an_old_workbook_keeps_superscripts_and_headers():

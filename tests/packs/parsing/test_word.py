@@ -109,6 +109,7 @@ def test_a_footnote_follows_its_paragraph_under_the_number_that_word_shows():
         (r"{\header\pard K-5520\par}{\headerf\pard K-5520\par}Terms.", "Terms.\n\nHeader: K-5520"),
         (r"{\field{\*\fldinst FORMCHECKBOX{\*\formfield{\ffres25\ffdefres1}}}{\fldrslt}}Yes", "[x] Yes"),
         (r"{\stylesheet{\s1 heading 1;}}\s1 Fees\par", "# Fees"),
+        (r"See{\*\shppict{\pict{\*\picprop{\sp{\sn wzDescription}{\sv Sales}}}\pngblip 00}}", "See [Picture: Sales]"),
         ("One stray} brace", "One stray brace"),
         (r"{\listtext 1.2\tab}\ls1 Late fees\par", "1.2 Late fees"),
         (

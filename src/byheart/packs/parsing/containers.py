@@ -2,7 +2,7 @@
 
 import io
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
@@ -80,15 +80,17 @@ class Container:
     def main_part(self) -> str:
         return next(iter(self.related("", "officeDocument").values()))
 
-    def edited(self) -> bytes:
-        """The file with its edits, and with a stub for each picture and embedded file, which may be large."""
+    def edited(self, change: Callable[[bytes], bytes] = bytes) -> bytes:
+        """The file with its edits and `change` made to each part. Pictures and embedded files become stubs."""
         file = io.BytesIO()
         with ZipFile(file, "w") as copy:
             for name in self.names:
                 if name in self._parsed:
-                    copy.writestr(name, etree.tostring(self._parsed[name], encoding="utf-8"))
+                    copy.writestr(name, change(etree.tostring(self._parsed[name], encoding="utf-8")))
+                elif name.endswith((".xml", ".rels", "mimetype")):
+                    copy.writestr(name, change(self.read(name)))
                 else:
-                    copy.writestr(name, self.read(name) if name.endswith((".xml", ".rels", "mimetype")) else b"-")
+                    copy.writestr(name, b"-")
         return file.getvalue()
 
 

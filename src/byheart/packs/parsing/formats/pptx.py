@@ -22,7 +22,8 @@ def read(data: bytes, out: Extraction) -> None:
             _mark_runs(part)
         shapes = slide.findall(".//{*}spTree")[0]
         shapes.insert(0, _add_text_box(shapes, NEW_SLIDE))
-        for footer in map(office_text, slide.findall(".//{*}ph[@type='ftr']/../../..")):
+        margins = [shape for kind in ("ftr", "dt") for shape in slide.findall(f".//{{*}}ph[@type='{kind}']/../../..")]
+        for footer in map(office_text, margins):
             if footer and footer not in footers:
                 footers.add(footer)
                 _add_text_box(shapes, f"Footer: {footer}")

@@ -13,6 +13,7 @@ _TOKEN = re.compile(rb"(?P<text>%s)|\\(?P<word>[a-zA-Z]+)(?P<number>-?\d+)? ?|\\
 _MARGIN = re.compile(rb"(header|footer)[lrf]?")
 _HEADING_STYLE = re.compile(rb"\{\\s(\d+)[^{};]{0,2000}?[hH]eading ([1-6]);")
 _TICK_BOX = re.compile(rb"(?:(?!\\field\b).)*?FORMCHECKBOX(?:(?!\\fldrslt|\\field\b).)*", re.DOTALL)
+_ALT_TEXT = re.compile(rb"(?:(?!\\pict\b).)*?\\sn wzDescription\}\s*\{\\sv ([^{}]+)\}", re.DOTALL)
 _FIELD_BYTES = 2000
 _ENDS = {marks.RAISED: marks.RAISED_END, marks.LOWERED: marks.LOWERED_END}
 # Groups that hold definitions or data, and no text.
@@ -71,6 +72,9 @@ def _spelt_out(data: bytes, out: Extraction) -> bytes:
             group.sink.append(rb"%s\outlinelevel%d " % (token[0], int(headings[token["number"]]) - 1))
         elif word == b"field" and (box := _TICK_BOX.match(data, position, position + _FIELD_BYTES)):
             group.sink[-1:] = [_tick_box(box[0], out), b"{", token[0]]
+        elif word == b"pict" and (alt := _ALT_TEXT.match(data, position, position + _FIELD_BYTES)):
+            group.sink[-1:] = [b"{ [Picture: %s] }" % alt[1], b"{", token[0]]
+            stack[-1] = replace(group, verbatim=True)
         elif word == b"ls" and labelled:
             continue
         elif word == b"annotation":

@@ -30,6 +30,8 @@ def read(data: bytes, out: Extraction) -> None:
         if "encrypted" in str(error):  # xlrd has no other way to tell
             raise FormatError(PROTECTED) from None
         raise
+    if book._all_sheets_count > book.nsheets:
+        out.warn("A sheet that is a chart or a macro was not read")
     margins: set[str] = set()
     for number in range(book.nsheets):
         worksheet = book.sheet_by_index(number)

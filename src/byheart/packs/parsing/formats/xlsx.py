@@ -15,6 +15,7 @@ from byheart.packs.parsing.extraction import Extraction
 from byheart.packs.parsing.spreadsheets.number_formats import Number, is_moment, shown_moment, shown_numbers
 from byheart.packs.parsing.spreadsheets.sheets import Sheet, margin_text
 
+_STRICT = b"http://purl.oclc.org/ooxml/"
 _EPOCH = date(1899, 12, 31)
 
 
@@ -26,7 +27,7 @@ def read(data: bytes, out: Extraction) -> None:
         if re.search(rb"<(\w+:)?rPr>", container.read(name)):
             _mark_runs(container.xml(name))
     # In its read-only mode openpyxl streams the cells. The little else that a sheet has is taken from its XML.
-    book = load_workbook(io.BytesIO(container.edited()), read_only=True, data_only=True, keep_links=False)
+    book = load_workbook(io.BytesIO(container.edited(_transitional)), read_only=True, data_only=True, keep_links=False)
     margins: set[str] = set()
     for entry in container.xml(main).iter("{*}sheet"):
         sheet = Sheet(entry.get("name", ""), hidden=entry.get("state", "visible") != "visible")
@@ -39,6 +40,12 @@ def read(data: bytes, out: Extraction) -> None:
         sheet.write(out)
         for warning in warnings:
             out.warn(warning)
+
+
+def _transitional(part: bytes) -> bytes:
+    """Give a part that was saved as Strict Open XML the namespaces that openpyxl knows."""
+    part = part.replace(_STRICT + b"spreadsheetml/", b"http://schemas.openxmlformats.org/spreadsheetml/2006/")
+    return part.replace(_STRICT + b"officeDocument/", b"http://schemas.openxmlformats.org/officeDocument/2006/")
 
 
 def _mark_runs(part: Element) -> None:
