@@ -1,5 +1,6 @@
 """Adding to a pack, refreshing it and forgetting files. No language model takes part."""
 
+import json
 import os
 import random
 import shutil
@@ -17,11 +18,13 @@ from byheart.app.packs.manager import open_packs, remove_pack
 from byheart.errors import InputError, NotFoundError, StoreError
 from byheart.packs import Document, PackStore, Skipped, Update, builder, packfile, schema
 from byheart.packs import store as store_module
+from byheart.packs.documents import UnreadableError
 from byheart.packs.search.ranking import search
 from byheart.packs.updates import scan
 from byheart.packs.updates.freshness import is_outdated
 from byheart.store import Store
-from tests.packs.test_folders import make
+from tests.packs.parsing.samples import pdf
+from tests.packs.parsing.test_folders import make
 
 
 @pytest.fixture(autouse=True)
@@ -232,6 +235,44 @@ def test_making_and_finding_a_pack_opens_no_other(read, work, pack_store, tmp_pa
     read(name="new", texts=[("a", "Text")])
     open_packs([PackStore(tmp_path / "home", "key"), pack_store], ["new"])
     assert work["opened"] == 1
+
+
+def as_version_2(pack):
+    """Rewrite a pack's file as byheart stored it before it had places and warnings."""
+    with closing(sqlite3.connect(pack.path)) as database, database:
+        manifest = json.loads(database.execute("SELECT json FROM manifest").fetchone()[0])
+        manifest["files"] = {path: state[:5] for path, state in manifest["files"].items()}
+        schema.set_json(database, "manifest", json.dumps(manifest))
+        database.executescript(
+            "ALTER TABLE passages DROP COLUMN place; ALTER TABLE passages DROP COLUMN page_breaks;"
+            "ALTER TABLE documents DROP COLUMN regions; DROP TABLE warnings; PRAGMA user_version = 2"
+        )
+
+
+def test_an_older_pack_opens_and_its_unchanged_files_go_through_the_new_readers(read, stored, pack_store, tmp_path):
+    def old_reader(file, *_):
+        if file == "b.csv":
+            raise UnreadableError(file, "its encoding is neither UTF-8 nor UTF-16.")
+        return Document.from_text(file, "The fee is 2501", page_starts=[1])
+
+    docs = make(tmp_path / "docs", {"b.csv": "a,b\nc,1"})
+    (docs / "a.pdf").write_bytes(pdf(["The fee is 250"]))
+    with pytest.MonkeyPatch.context() as earlier:
+        earlier.setattr(scan, "read_bytes", old_reader)
+        read(docs)
+    as_version_2(pack_store.open("hb"))
+    old = PackStore(tmp_path / "home").open("hb")
+    assert (old.version, old.passage(0).place, old.warnings) == (2, "page 1", [])
+    changes = read()
+    assert (changes.added, changes.changed) == (["b.csv"], ["a.pdf"])
+    assert stored() == {"a.pdf": "The fee is 250", "b.csv": "a: c; b: 1"}
+
+
+@pytest.mark.parametrize(("old", "files"), [("Old price 80\n\nPay 800950 selfemployed", 1), ("Pay 800 951", 2)])
+def test_an_older_readers_text_is_known_for_its_file_but_never_for_another(read, stored, tmp_path, old, files):
+    read(texts=[("a.html", old)])
+    read(make(tmp_path / "docs", {"a.html": "<p hidden>Old price 80<p>Pay <s>800</s>950 self-employed"}))
+    assert len(stored()) == files and "Pay ~~800~~ 950 self-employed" in stored().values()
 
 
 def indexed_words(pack):

@@ -187,6 +187,14 @@ def test_a_role_keeps_its_own_settings(visit, serve, home):
     assert (trace["role"], trace["settings"]["temperature"], trace["usage"]["completion_tokens"]) == ("terse", 0.5, 3)
 
 
+def test_a_source_names_its_place_and_an_upload_its_warnings(page):
+    make_pack(page, "shed", {"shed.html": f"<h1>Lantern</h1><p>{NOTES}<canvas></canvas>"})
+    expect(page.locator("#packs-status")).to_contain_text("In shed.html: An embedded page, chart or recording")
+    ask(page, "Where is the lantern?")
+    button(page, 'shed.html, heading "Lantern"').click()
+    expect(page.locator(".passage")).to_contain_text("north shed")
+
+
 def test_files_become_a_pack_whose_source_opens(page, server):
     page.evaluate("""() => {
         const bar = document.getElementById("upload-progress");

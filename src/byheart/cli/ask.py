@@ -10,7 +10,7 @@ import typer
 
 from byheart.cli import options
 from byheart.cli.home import open_host
-from byheart.cli.output import Meter, place, print_json, say, tell
+from byheart.cli.output import Meter, place, print_json, say, tell, tell_skipped, tell_warnings
 from byheart.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,51 +22,31 @@ MAX_PIPED_BYTES = 64_000_000
 PATIENCE_SECONDS = 3
 
 
-@options.with_sampling
+@options.with_groups
 def ask(
     question: Annotated[
         str | None, typer.Argument(help="Piped text is attached, or is the question if none is.")
     ] = None,
-    files: options.Files = None,
-    packs: options.Packs = None,
-    whole: options.Whole = False,
-    memory: options.MemoryName = None,
+    *,
+    context: options.ContextFlags,
     remember: options.Remember = False,
     model: options.ModelName = None,
-    role: options.Role = None,
-    system: options.System = None,
     raw: Annotated[bool, typer.Option("--raw", help="Continue the text, with no chat template.")] = False,
     schema: Annotated[
         str | None, typer.Option(metavar="JSON", help="A JSON Schema for the answer, or its file.")
     ] = None,
-    pages: options.Pages = None,
-    passages: options.Passages = None,
-    together: options.Together = False,
-    threads: options.Threads = None,
-    gpu_layers: options.GpuLayers = None,
-    no_store: options.NoStore = False,
+    sampling: options.SamplingFlags,
+    settings: options.SettingFlags,
     as_json: options.Json = False,
-    **sampling: Any,
 ) -> None:
     """Answer a question, from packs and files if given."""
     piped = piped_text()
     if question in (None, "-"):
         question, piped = piped if raw else piped.strip(), ""
-    asked = {
-        "role": role,
-        "memory": memory,
-        "files": files,
-        "texts": {"stdin": piped} if piped else None,
-        "packs": packs,
-        "whole": whole,
-        "system": system,
-        "raw": raw,
-        "schema": _read_schema(schema) if schema else None,
-        **sampling,
-    }
-    settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
-    with open_host(model, no_store, together, **settings) as host:
-        keep = remembering(host, memory, role) if remember else None
+    own = {"texts": {"stdin": piped} if piped else None, "raw": raw, "schema": _read_schema(schema) if schema else None}
+    asked = vars(context) | vars(sampling) | own
+    with open_host(model, **vars(settings)) as host:
+        keep = remembering(host, context.memory, context.role) if remember else None
         answer = follow(host.submit(question or "", asked), streaming=not as_json)
         if as_json:
             print_json(answer.to_dict())
@@ -140,6 +120,16 @@ def paths_and_piped(paths: list[Path]) -> tuple[list[Path], dict[str, str]]:
     return named, {"stdin": text} if named != paths and (text := piped_text()) else {}
 
 
+def files_text(files: Sequence[Path] | None) -> str:
+    """Read files and folders as one text."""
+    from byheart.packs import read_paths, warnings_of
+
+    documents, skipped = read_paths(files) if files else ([], [])
+    tell_skipped(skipped)
+    tell_warnings(warnings_of(documents))
+    return "\n\n".join(document.text for document in documents)
+
+
 def piped_text() -> str:
     if not sys.stdin or sys.stdin.isatty():
         return ""
@@ -154,9 +144,11 @@ def piped_text() -> str:
         raise InputError(f"The piped input is over {MAX_PIPED_BYTES:,} bytes. Make it a pack with `byheart read`.")
     if not data.strip():
         return ""
-    from byheart.packs import read_bytes
+    from byheart.packs import read_bytes, warnings_of
 
-    return read_bytes("stdin", data).text
+    document = read_bytes("stdin", data)
+    tell_warnings(warnings_of([document]))
+    return document.text
 
 
 def _read_schema(given: str) -> Any:

@@ -11,7 +11,7 @@ import typer
 from byheart.cli import options
 from byheart.cli.ask import follow, remembering
 from byheart.cli.home import open_home, open_host
-from byheart.cli.output import print_json, print_table, say, tell, tell_skipped
+from byheart.cli.output import print_json, print_table, say, tell, tell_skipped, tell_warnings
 from byheart.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
@@ -23,50 +23,42 @@ app = typer.Typer(help="Saved chats.")
 _ENDINGS = ("/exit", "/quit")
 
 
-@options.with_sampling
+@options.with_groups
 def chat(
     resume: Annotated[str | None, typer.Option(metavar="NAME", help="Go on with this chat, or start it.")] = None,
-    files: options.Files = None,
-    packs: options.Packs = None,
-    whole: options.Whole = False,
-    memory: options.MemoryName = None,
+    *,
+    context: options.ContextFlags,
     remember: options.Remember = False,
     model: options.ModelName = None,
-    role: options.Role = None,
-    system: options.System = None,
-    pages: options.Pages = None,
-    passages: options.Passages = None,
-    together: options.Together = False,
-    threads: options.Threads = None,
-    gpu_layers: options.GpuLayers = None,
-    no_store: options.NoStore = False,
+    sampling: options.SamplingFlags,
+    settings: options.SettingFlags,
     as_json: Annotated[bool, typer.Option("--json", help="Print each answer as one line of JSON.")] = False,
-    **sampling: Any,
 ) -> None:
     """Talk with a model, one line a turn. Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat."""
     from byheart.app.open_chat import OpenChat
     from byheart.app.packs.manager import open_packs
     from byheart.app.roles import AUTO
     from byheart.engines.registry import parse_name
+    from byheart.packs import warnings_of
     from byheart.packs.parsing.folders import read_by_path
 
     opened = OpenChat(_chats(), resume)
     talk = opened.chat
     if opened.exists:
         tell(f"Going on with {talk.name!r}, after {len(talk.messages)} messages.")
-    talk.system = talk.system if system is None else system
-    talk.packs = packs or talk.packs
-    if files:
-        documents, skipped = read_by_path(files)
+    talk.system = talk.system if context.system is None else context.system
+    talk.packs = context.packs or talk.packs
+    if context.files:
+        documents, skipped = read_by_path(context.files)
         opened.attach(documents)
         tell_skipped(skipped)
-    settings = {"pages": pages, "passages": passages, "threads": threads, "gpu_layers": gpu_layers}
-    if role and role != talk.role:
-        talk.role, talk.model = role, ""  # the new role may be on another model
-    if memory and memory != talk.memory:
-        talk.memory, talk.model = memory, ""  # and so may the new memory
+        tell_warnings(warnings_of(documents.values()))
+    if context.role and context.role != talk.role:
+        talk.role, talk.model = context.role, ""  # the new role may be on another model
+    if context.memory and context.memory != talk.memory:
+        talk.memory, talk.model = context.memory, ""  # and so may the new memory
     talk.model = model or talk.model
-    with open_host(talk.model or None, no_store, together, **settings) as host:
+    with open_host(talk.model or None, **vars(settings)) as host:
         talk.role = talk.role or host.settings.role
         open_packs([host.pack_store], talk.packs)  # a wrong name is better refused before the first question
         keep = remembering(host, talk.memory, talk.role) if remember else None
@@ -75,7 +67,7 @@ def chat(
             host.resolver.adapter(setup, download=True)  # as is a memory or adapter that does not fit
             with host.runner(setup):
                 talk.model = str(parse_name(setup.settings.model))
-        said, saved = _converse(host, opened, {"whole": whole, **sampling}, as_json)
+        said, saved = _converse(host, opened, {"whole": context.whole, **vars(sampling)}, as_json)
         # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
         if keep and said:
             keep(said)
@@ -121,10 +113,12 @@ def _take_turn(host: "Host", talk: "Chat", line: str, asked: dict[str, Any], as_
     """The question and its answer, or nothing if there is no answer."""
     import json
 
+    from byheart.app.open_chat import attached_documents
+
     question = {"role": "user", "content": line}
-    saved = {"role": talk.role, "memory": talk.memory, "system": talk.system, "packs": talk.packs, "texts": talk.files}
+    saved = {"role": talk.role, "memory": talk.memory, "system": talk.system, "packs": talk.packs}
     try:
-        job = host.submit([*talk.messages, question], {**asked, **saved}, talk.name)
+        job = host.submit([*talk.messages, question], {**asked, **saved, "texts": attached_documents(talk)}, talk.name)
         answer = follow(job, streaming=not as_json)
     except InputError as error:
         if not sys.stdin.isatty():

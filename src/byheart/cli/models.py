@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from byheart.cli import options
-from byheart.cli.output import Meter, print_fields, print_json, print_table, say, size, tell, tell_loading, tell_skipped
+from byheart.cli.ask import files_text
+from byheart.cli.output import Meter, print_fields, print_json, print_table, say, size, tell, tell_loading
 
 if TYPE_CHECKING:
     from byheart.engines.backend import Backend
@@ -30,15 +31,12 @@ def calibrate(
     as_json: options.Json = False,
 ) -> None:
     """Make a model's page selector, for --pages quality and small, and show what it gains."""
-    from byheart.jobs import calibration
-    from byheart.packs import read_paths
+    from byheart.jobs.calibration import job
     from byheart.settings import load_settings
 
-    documents, skipped = read_paths(files) if files else ([], [])
-    tell_skipped(skipped)
-    text = "\n\n".join(document.text for document in documents)
+    text = files_text(files)
     with Meter() as meter:
-        made = calibration.calibrate(load_settings(model=model, threads=threads), text, tokens, meter, tell_loading)
+        made = job.calibrate(load_settings(model=model, threads=threads), text, tokens, meter, tell_loading)
     if as_json:
         return print_json(dataclasses.asdict(made))
     rows = [
@@ -50,7 +48,7 @@ def calibrate(
         f"\nTried on {made.tokens:,} tokens that it was not trained on. Wrote {', '.join(made.profiles)} to {made.file}"
     )
     if "default" not in made.profiles:
-        say("The selector did not beat k5v4 in both bits and KL, so k5v4 stays this model's default.")
+        say("The selector did not beat the probe in both bits and KL, so default pages use the probe's widths.")
     return None
 
 

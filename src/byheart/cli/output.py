@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from byheart.packs import Skipped
+    from byheart.packs import FileWarning, Skipped
     from byheart.protocol import Source
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,7 +31,7 @@ def tell(text: str) -> None:
 
 
 def tell_loading(text: str) -> None:
-    """Of the lines that count up one step, such as "Downloading x: 3 of 9 MB", show one now and then."""
+    """Print a line of progress, such as "Downloading x: 3 of 9 MB", at most every few seconds for each step."""
     step, now = text.rpartition(": ")[0] or text, time.monotonic()
     if now >= _next_told.get(step, now):
         _next_told[step] = now + _LOG_SECONDS
@@ -43,11 +43,17 @@ def tell_skipped(skipped: "Iterable[Skipped]") -> None:
         tell(f"Skipped {item.file}: {item.reason}")
 
 
+def tell_warnings(warnings: "Iterable[FileWarning]") -> None:
+    for warning in warnings:
+        tell(str(warning))
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=str), flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], *, empty: str) -> None:
+    """Print rows in aligned columns, or the message `empty` if there are none."""
     lines = [list(headings), *([_shown(cell) for cell in row] for row in rows)]
     if len(lines) == 1:
         return tell(empty)
@@ -64,7 +70,7 @@ def print_fields(fields: Mapping[str, Any]) -> None:
 
 
 def _shown(value: object) -> str:
-    """On one line."""
+    """Write a value on one line."""
     if isinstance(value, Mapping):
         value = [f"{name} {_shown(item)}" for name, item in value.items()]
     if isinstance(value, list | tuple):
@@ -78,12 +84,10 @@ def size(count: int) -> str:
 
 
 def place(source: "Source") -> str:
-    pack = f" ({source.pack})" if source.pack else ""
-    if source.first_page:
-        last = f"-{source.last_page}" if source.last_page != source.first_page else ""
-        return f"{source.file}, page {source.first_page}{last}{pack}"
-    last = f"-{source.last_line}" if source.last_line != source.first_line else ""
-    return f"{source.file}:{source.first_line}{last}{pack}"
+    """Name a source's file, place and pack."""
+    from byheart.packs.documents import file_place
+
+    return file_place(source.file, source.place) + (f" ({source.pack})" if source.pack else "")
 
 
 class Meter:

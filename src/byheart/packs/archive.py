@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from byheart.errors import ByheartError, InputError
 from byheart.files import file_stem, replacing
-from byheart.packs.documents import MAX_PACK_FILES, Document, check_pack_size, clean, shown_name
+from byheart.packs.documents import MAX_PACK_FILES, Document, InvalidDocumentError, check_pack_size, clean, shown_name
 from byheart.packs.packfile import PackFile
 
 if TYPE_CHECKING:
@@ -96,13 +96,11 @@ class Archive:
         documents, characters = [], 0
         for name in names:
             fields = self._json(name, MAX_DOCUMENT_BYTES)
-            lines, pages = fields["source_lines"], fields["page_starts"]
-            numbers = (number for group in (*lines, pages) for number in group)
-            _require(all(type(n) is int and 0 < n < 2**31 for n in numbers), "a line number is out of range")
-            file, text = _text(fields["file"]), _text(fields["text"])
-            _require(len(file) <= 4096, "a file name is too long")
-            documents.append(Document.from_text(file, text, source_lines=lines, page_starts=pages))
-            characters += len(text)
+            try:
+                documents.append(Document.from_json(fields))
+            except InvalidDocumentError as error:
+                raise _InvalidArchiveError(str(error)) from None
+            characters += len(documents[-1].text)
             check_pack_size(count, characters)
         return documents
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from byheart.errors import NotFoundError, StoreError
 from byheart.files import file_stem, locked, remove_temporaries, replacing
 
-VERSION = 2  # a chat of version 1 has no `paths`
+VERSION = 3  # a chat of version 2 has no `places`, and one of version 1 no `paths` either
 
 
 @dataclass
@@ -23,25 +24,23 @@ class Chat:
     messages: list[dict[str, str]] = field(default_factory=list)
     memory: str | None = None
     paths: dict[str, str] = field(default_factory=dict)  # the name in `files` of each absolute path
+    places: dict[str, dict[str, Any]] = field(default_factory=dict)  # the pages, sheets and rows of each of `files`
 
 
 class Chats:
-    """Safe for threads and processes."""
+    """The saved chats of one home. It is safe for threads and processes."""
 
     def __init__(self, home: Path) -> None:
         self._folder = home / "chats"
 
-    def save(self, chat: Chat) -> None:
-        with self._alone():
-            self._write(chat)
-
     @contextmanager
     def changing(self, name: str, *, create: bool) -> Iterator[Chat]:
-        """The chat as it is saved now. It is saved again after the block, and nobody changes it in between."""
-        with self._alone():
+        """Yield the saved chat under a lock, and save it again after the block."""
+        with self._locked():
             chat = Chat(name) if create and not self._path(name).exists() else self.open(name)
             yield chat
-            self._write(chat)
+            with replacing(self._path(name)) as file:
+                file.write_text(json.dumps({"version": VERSION, **asdict(chat)}, indent=1))
 
     def open(self, name: str) -> Chat:
         if not self._path(name).exists():
@@ -49,7 +48,7 @@ class Chats:
         return _read(self._path(name))
 
     def all(self) -> tuple[list[Chat], list[StoreError]]:
-        """The chats, oldest first, and what is wrong with those that cannot be read."""
+        """Return the chats, oldest first, and an error for each that cannot be read."""
         chats, faults = [], []
         for path in sorted(self._folder.glob("*.json"), key=lambda path: path.stat().st_mtime):
             try:
@@ -59,20 +58,16 @@ class Chats:
         return chats, faults
 
     def remove(self, name: str) -> None:
-        with self._alone():
+        with self._locked():
             if not self._path(name).exists():
                 raise self._unknown(name)
             self._path(name).unlink()
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         with locked(self._folder):
             remove_temporaries(self._folder)  # a save that was killed has left a chat's text
             yield
-
-    def _write(self, chat: Chat) -> None:
-        with replacing(self._path(chat.name)) as file:
-            file.write_text(json.dumps({"version": VERSION, **asdict(chat)}, indent=1))
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{file_stem(name)}.json"
@@ -92,10 +87,14 @@ def _read(path: Path) -> Chat:
 
 
 def _checked(chat: Chat) -> Chat:
-    """A chat is plain JSON, which its owner may have edited."""
+    """Check the types of a chat's fields, since its owner may have edited the file."""
     texts = [chat.name, chat.model, *(text for text in (chat.role, chat.system, chat.memory) if text is not None)]
     texts += [*chat.packs, *chat.files.values(), *chat.paths.values()]
     texts += [*(said[key] for said in chat.messages for key in ("role", "content"))]
-    if {type(chat.packs), type(chat.messages)} != {list} or not all(isinstance(text, str) for text in texts):
+    if (
+        {type(chat.packs), type(chat.messages)} != {list}
+        or type(chat.places) is not dict
+        or not all(isinstance(text, str) for text in texts)
+    ):
         raise ValueError("a field has the wrong type")
     return chat

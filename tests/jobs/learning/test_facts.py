@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from byheart.jobs.learning.data.anchors import elsewhere
+from byheart.jobs.learning.data.anchors import swap_topic
 from byheart.jobs.learning.data.facts import MAX_CHARACTERS, Fact, facts_of, spans
 from byheart.jobs.learning.data.questions import FactIndex, is_right
 from byheart.jobs.learning.evaluation import recites
@@ -84,10 +84,10 @@ def test_a_question_that_fits_another_fact_better_is_refused():
 
 def test_a_near_miss_is_about_something_else():
     fact = facts(NOTES)[0]
-    assert elsewhere("Who built Harrow Mill?", fact, "Lego", whole=True) == "Who built Lego?"
-    assert elsewhere("Who built Harrow Mill?", fact, "Lego", whole=False) == "Who built Lego Mill?"
-    assert not elsewhere("Who built it?", fact, "Lego", whole=True)
-    assert not elsewhere("When did Ada Finch build Harrow Mill?", fact, "Lego", whole=True)
+    assert swap_topic("Who built Harrow Mill?", fact, "Lego", whole=True) == "Who built Lego?"
+    assert swap_topic("Who built Harrow Mill?", fact, "Lego", whole=False) == "Who built Lego Mill?"
+    assert not swap_topic("Who built it?", fact, "Lego", whole=True)
+    assert not swap_topic("When did Ada Finch build Harrow Mill?", fact, "Lego", whole=True)
 
 
 def test_marking():
@@ -100,3 +100,9 @@ def test_marking():
     assert recites("It is 52 euros.", "How much is the zoo? It is 9 euros.", ticket)
     assert not recites("It is 52 euros.", "How much is the zoo? It costs 52 euros.", ticket)
     assert not recites("Lego was built by Ole Kirk.", "Who built Lego?", known)
+
+
+def test_a_rows_values_keep_their_columns_and_a_fact_its_page():
+    assert facts("| Room | Use |\n|  | Flour\\|oats |")[0].text == "Use: Flour|oats."
+    document = Document.from_text("a.pdf", "The mill is old.\nThe loft is dry.", page_starts=[1, 2])
+    assert [fact.place for fact in facts_of(document)] == ["page 1", "page 2"]

@@ -17,8 +17,9 @@ from byheart.chat.prompt import Part, estimate_tokens
 from byheart.engines.base import Adapter
 from byheart.errors import InputError, ModelError, StoreError
 from byheart.files import locked
-from byheart.packs import PackFile, PackStore, Skipped
+from byheart.packs import FileWarning, PackFile, PackStore, Skipped
 from byheart.packs.builder import Check
+from byheart.packs.documents import shown_name
 from byheart.protocol import Event, Progress
 from byheart.runtime.base import BaseRunner
 from byheart.runtime.runner import Runner
@@ -49,10 +50,13 @@ class Pack:
     kept: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)
+    warnings: list[FileWarning] = field(default_factory=list)  # what could not be read of any of its files
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """What reading some packs ahead will cost."""
+
     tokens: int
     bytes: int
     seconds: float
@@ -67,12 +71,22 @@ def make_pack(runner: BaseRunner, change: PackChange, adapter: Adapter | None = 
         pack = change.commit()
         size = sum(held.bytes for held in runner.store.held_by(change.owner))
         tokens = estimate_tokens(pack.text())
-        made = Pack(pack.name, pack.files, pack.passage_count, tokens, 0, 0, size, runner.takes_whole(pack, whole))
+        made = Pack(
+            pack.name,
+            pack.files,
+            pack.passage_count,
+            tokens,
+            0,
+            0,
+            size,
+            runner.takes_whole(pack, whole),
+            warnings=pack.warnings,
+        )
     return replace(made, **vars(change.revision.changes))
 
 
 def _commit_and_read(runner: Runner, change: PackChange, adapter: Adapter | None, whole: bool) -> Pack:
-    """An old version serves until the new one is read. A new pack is saved first, so that no text is lost."""
+    """Save and prefill a pack. An old version serves meanwhile. A new pack is saved first, so no text is lost."""
     readings: dict[str, tuple[list[Part], Progress]] = {}  # by the digest of the text
 
     def read(pack: PackFile) -> None:
@@ -152,7 +166,7 @@ def remove_pack(store: Store, pack_store: PackStore, name: str) -> None:
 
 
 def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
-    """What is known of a pack without loading a model. `tokens` is by the model that read it last."""
+    """Describe a pack without loading a model. `tokens` is by the model that read it last."""
     owner = pack_tag(pack.name, pack.namespace)
     held = store.held_by(owner)
     readings = [
@@ -174,12 +188,17 @@ def describe_pack(store: Store, pack: PackFile) -> dict[str, Any]:
         "bytes": sum(each.bytes for each in held),
         "search": "words and meaning" if pack.has_vectors else "words",
         "models": readings,
+        "warnings": list(map(vars, pack.warnings)),
     }
 
 
 def show_pack(store: Store, pack: PackFile) -> dict[str, Any]:
-    """Its description with the paths that it is refreshed from, which are not for a server's callers."""
-    return describe_pack(store, pack) | {"paths": pack.manifest.roots, "forgotten": pack.manifest.forgotten}
+    """Describe a pack with its paths and skipped files, which are not for a server's callers."""
+    manifest = pack.manifest
+    skipped = [
+        {"file": shown_name(path), "reason": each.reason} for path, each in manifest.files.items() if each.reason
+    ]
+    return describe_pack(store, pack) | {"paths": manifest.roots, "forgotten": manifest.forgotten, "skipped": skipped}
 
 
 def open_packs(pack_stores: Sequence[PackStore], names: Sequence[str]) -> tuple[list[PackFile], list[PackFile]]:
@@ -212,7 +231,7 @@ def _chunks(runner: Runner, pack: PackFile, whole: bool, check: Check | None) ->
 
 
 def _passages(runner: Runner, pack: PackFile, digests: set[str], check: Check | None) -> list[Part]:
-    """Those that have one of `digests`, each text once."""
+    """Tokenize the passages that have one of `digests`, each text once."""
     parts = []
     for number in {digest: n for n, digest in enumerate(pack.passage_digests) if digest in digests}.values():
         if check:
@@ -255,4 +274,6 @@ def _summary(runner: Runner, pack: PackFile, parts: Sequence[Part], tokens: int,
     runner.store.note_reading(owner + pack.digest, runner.name, tokens, whole)
     size = sum(held.bytes for held in runner.store.held_by(owner))
     read = progress.done - progress.cached
-    return Pack(pack.name, pack.files, pack.passage_count, tokens, progress.cached, read, size, whole)
+    return Pack(
+        pack.name, pack.files, pack.passage_count, tokens, progress.cached, read, size, whole, warnings=pack.warnings
+    )

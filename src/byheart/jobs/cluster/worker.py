@@ -5,47 +5,54 @@ from byheart.app.roles import Choice
 from byheart.engines.base import PagedEngine, Step
 from byheart.engines.registry import open_engine
 from byheart.errors import ByheartError, ModelError
-from byheart.jobs.cluster.messages import Terms, decode_tokens, encode_blocks, facts, require_same
+from byheart.jobs.cluster.messages import WorkerConfig, decode_tokens, encode_blocks, facts, require_same
 from byheart.pages import Context, KVBlock
 from byheart.settings import Role, load_settings
 
 
 class Worker:
-    """Each method answers with bytes, or with a str that says what went wrong: Ray would pickle an exception."""
+    """The Ray actor. Its methods return bytes, or a str that says what went wrong: Ray would pickle an exception."""
 
-    _engine: PagedEngine
+    _prefiller: "Prefiller"
 
-    def start(self, terms: bytes, threads: int) -> bytes | str:
+    def start(self, config: bytes, threads: int) -> bytes | str:
         try:
-            self._start(Terms.decode(terms), threads)
+            self._prefiller = Prefiller(WorkerConfig.decode(config), threads)
         except Exception as error:
-            return _fault(error)
+            return _describe(error)
         return b""
 
     def read(self, passage: bytes) -> bytes | str:
         try:
-            context, tokens = self._engine.new_context(self._pages), decode_tokens(passage)
-            for start, block in zip(range(0, len(self._terms.prefix), self._pages.size), self._prefix, strict=True):
-                context.attach(block, min(self._pages.size, len(self._terms.prefix) - start), 0)
-            return encode_blocks(self._terms, tokens, self._continue(context, tokens))
+            return self._prefiller.prefill(decode_tokens(passage))
         except Exception as error:
-            return _fault(error)
+            return _describe(error)
 
-    def _start(self, terms: Terms, threads: int) -> None:
-        settings = load_settings(threads=threads).model_copy(update=terms.settings)
-        role = Role(**terms.role, model=settings.model or None) if terms.role else None
+
+class Prefiller:
+    """Loads the driver's model and adapter, and computes the KV blocks of passages behind the driver's prefix."""
+
+    def __init__(self, config: WorkerConfig, threads: int) -> None:
+        settings = load_settings(threads=threads).model_copy(update=config.settings)
+        role = Role(**config.role, model=settings.model or None) if config.role else None
         resolver = Resolver(settings)
         self._adapter = resolver.adapter(resolver.resolve(Choice(role, None, "")), download=True)
-        self._terms, self._pages = terms, terms.pages
+        self._config, self._pages = config, config.pages
         engine = open_engine(settings)
         if not isinstance(engine, PagedEngine):
             raise ModelError(f"It runs the model on snapshots, since {engine.reason}. Run `byheart doctor` there.")
-        require_same(facts(engine, self._pages, self._adapter, settings.home), terms.facts)
+        require_same(facts(engine, self._pages, self._adapter, settings.home), config.facts)
         self._engine = engine
-        self._prefix = self._continue(engine.new_context(self._pages), terms.prefix)
+        self._prefix = self._extend(engine.new_context(self._pages), config.prefix)
 
-    def _continue(self, context: Context, tokens: list[int]) -> list[KVBlock]:
-        """In the slices that the driver would have read, since other batches round differently."""
+    def prefill(self, tokens: list[int]) -> bytes:
+        context, length, size = self._engine.new_context(self._pages), len(self._config.prefix), self._pages.size
+        for start, block in zip(range(0, length, size), self._prefix, strict=True):
+            context.attach(block, min(size, length - start), 0)
+        return encode_blocks(self._config, tokens, self._extend(context, tokens))
+
+    def _extend(self, context: Context, tokens: list[int]) -> list[KVBlock]:
+        """Prefill tokens in the slices that the driver would have used, since other batches round differently."""
         first, budget = context.slots, max(1, self._engine.batch // self._pages.size) * self._pages.size
         for start in range(0, len(tokens), budget):
             self._engine.run([Step(context, tokens[start : start + budget], False, self._adapter)])
@@ -55,5 +62,5 @@ class Worker:
         return [context.sealed(slot) for slot in range(first, context.slots)]
 
 
-def _fault(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return str(error) if isinstance(error, ByheartError) else f"{error!r}. Run `byheart doctor` there."

@@ -8,11 +8,12 @@ from typing import TypeVar
 
 from byheart.engines.base import Adapter
 from byheart.jobs.learning.data import held_out
-from byheart.jobs.learning.data.anchors import ANSWER_TOKENS, elsewhere
+from byheart.jobs.learning.data.anchors import ANSWER_TOKENS, swap_topic
 from byheart.jobs.learning.data.dataset import Dataset
 from byheart.jobs.learning.data.facts import Fact, spans, stems
 from byheart.jobs.learning.data.generation import answers, question
 from byheart.jobs.learning.data.questions import is_right
+from byheart.packs.documents import file_place
 from byheart.runtime.runner import Runner
 
 OLD_QUESTIONS = 40
@@ -26,10 +27,14 @@ class Miss:
     file: str
     line: int
     text: str
+    place: str
 
     @classmethod
     def of(cls, fact: Fact) -> "Miss":
-        return cls(fact.file, fact.line, fact.text)
+        return cls(fact.file, fact.line, fact.text, fact.place or f"line {fact.line}")
+
+    def where(self) -> str:
+        return file_place(self.file, self.place)
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Evaluation(Quiz):
         lines.append(f"Drift: perplexity on unrelated text {self.drift:+.1%}.")
         lines.append(f"Unrelated questions answered with the text: {self.leaked} of {self.unrelated}.")
         if self.missed:
-            lines += ["Did not stick:", *(f"  {m.file}:{m.line}  {m.text}" for m in self.missed[:MISSES_SHOWN])]
+            lines += ["Did not stick:", *(f"  {m.where()}  {m.text}" for m in self.missed[:MISSES_SHOWN])]
         if (more := len(self.missed) - MISSES_SHOWN) > 0:
             lines.append(f"  and {more} more")
         return lines + self.notes
@@ -76,7 +81,7 @@ def run_quiz(
 ) -> Quiz:
     new, old = dataset.new, _sample(dataset.old, OLD_QUESTIONS)
     facts = [*new, *old]
-    moved = (elsewhere(fact.held_out, fact, name, whole=True) for fact, name in zip(facts, cycle(held_out.NAMES)))
+    moved = (swap_topic(fact.held_out, fact, name, whole=True) for fact, name in zip(facts, cycle(held_out.NAMES)))
     unrelated = [*held_out.QUESTIONS, *_sample(list(filter(None, moved)), NEAR_QUESTIONS)]
     encode = runner.engine.tokenizer.encode
     requests = [question(f.held_out, len(encode(f.text)) + 16, each) for each in (former, adapter) for f in facts]
@@ -100,7 +105,7 @@ def run_quiz(
 
 
 def leaks(runner: Runner, asked: Sequence[str], adapter: Adapter | None, facts: Sequence[Fact]) -> list[str]:
-    """The answers to unrelated questions that draw on the facts."""
+    """Ask unrelated questions, and return the answers that draw on the facts."""
     requests = (question(text, 2 * ANSWER_TOKENS, each) for each in (adapter, None) for text in asked)
     said = list(answers(runner, requests))
     return [
@@ -111,7 +116,7 @@ def leaks(runner: Runner, asked: Sequence[str], adapter: Adapter | None, facts: 
 
 
 def recites(answer: str, given: str, facts: Sequence[Fact]) -> bool:
-    """Whether an answer adds to what is `given` a fact's chief number, name or phrase, or most of its words."""
+    """Whether an answer has a fact's main number, name or phrase, or most of its words, beyond what is `given`."""
     known = stems(given)
     said = stems(answer) - known
     for fact in facts:

@@ -1,4 +1,4 @@
-"""Where the weights of the model that is to learn are."""
+"""Finds the weights that PyTorch trains on, and checks that the model can learn."""
 
 from contextlib import suppress
 from importlib.util import find_spec

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from byheart.errors import InputError
 from byheart.packs.documents import Document, Skipped, UnreadableError, check_pack_size, numbered, shown_name
 from byheart.packs.manifest import stamp
-from byheart.packs.parsing.readers import check_file_size, decode, read_bytes, suffix_of
+from byheart.packs.parsing.formats import suffix_of
+from byheart.packs.parsing.readers import check_file_size, read_bytes, read_text
 from byheart.packs.parsing.triples import TRIPLES_FILE, TriplePack, read_triples
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def read_paths(
 def read_by_path(
     paths: Sequence[str | Path], progress: Callable[[int, int], None] | None = None
 ) -> tuple[dict[str, Document], list[Skipped]]:
-    """Like `read_paths`, with each document under its file's absolute path."""
+    """Read every file under `paths`, and return each document under its file's absolute path."""
     files: dict[str, Path] = {}
     for found, depth in list_files([str(existing(path)) for path in paths]).depths.items():
         files[next(name for name in names_for(Path(found), depth) if name not in files)] = Path(found)
@@ -84,7 +85,7 @@ def triple_library(folder: str | Path, skipped: list[Skipped] | None = None) -> 
             continue
         file = path.relative_to(entry.parent).as_posix()
         try:
-            pack = read_triples(file, decode(file, content(path)))
+            pack = read_triples(file, read_text(file, content(path)))
         except UnreadableError as error:
             if skipped is None:
                 raise UnreadableError(file, error.reason) from None
@@ -112,6 +113,7 @@ def existing(given: str | os.PathLike[str]) -> Path:
 
 
 def list_files(roots: Sequence[str]) -> Listing:
+    """List the files under `roots`, less the hidden and ignored ones."""
     listing, seen = Listing(empty=set(roots)), set()
     real_folder = functools.cache(os.path.realpath)
     for root in filter(os.path.exists, roots):
@@ -133,7 +135,7 @@ def path_names(path: Path, depth: int) -> Iterator[str]:
 
 
 def names_for(path: Path, depth: int) -> Iterator[str]:
-    """Ever more distinct names for a file, without end."""
+    """Offer ever more distinct names for a file, without end."""
     return chain(path_names(path, depth), numbered(shown_name(path.name)))
 
 
@@ -179,7 +181,7 @@ def _inherited_rules(root: Path) -> Rules:
 
 def _rules(folder: Path) -> Rules:
     try:
-        lines = decode(".gitignore", content(folder / ".gitignore")).split("\n")
+        lines = read_text(".gitignore", content(folder / ".gitignore")).split("\n")
     except UnreadableError:
         return []
     from pathspec import GitIgnoreSpec
@@ -203,6 +205,7 @@ def _ignored(path: Path, rules: Rules) -> bool:
 
 
 def content(path: Path) -> bytes:
+    """Read a file's bytes. Raises UnreadableError if it is too large, no regular file or not permitted."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):

@@ -25,6 +25,8 @@ Values = NDArray[np.float64]  # one for each passage, pack after pack
 
 @dataclass(frozen=True)
 class Relevance:
+    """How well each passage fits one text."""
+
     weights: dict[str, float]  # the IDF of each word and exact string in the text
     score: Values  # what passages are ranked by
     cosine: Values  # NaN where words alone decide, so that every comparison with it is false
@@ -47,6 +49,7 @@ class Corpus:
         return self.packs[number], self.packs[number].passage(index - int(self.starts[number]))
 
     def relevance(self, text: str) -> Relevance:
+        """Score every passage against `text`, by BM25, cosine, exact strings and the files that it names."""
         if len(text) > _MAX_QUERY_CHARACTERS:  # the question in a long message is at one end
             text = f"{text[-_MAX_QUERY_CHARACTERS // 8 :]}\n{text[: _MAX_QUERY_CHARACTERS // 2]}"
         bm25, held, weights = np.zeros(self._size), np.zeros(self._size), {}
@@ -66,7 +69,19 @@ class Corpus:
                 exact[found] = True
                 score[found] += EXACT_BONUS / len(strings) * self._idf(len(found)) / self._idf(1)
                 weights[string] = 2 * self._idf(len(found))
+        if named := self._in_named_files(text):
+            exact[named] = True
+            score[named] += EXACT_BONUS
         return Relevance(weights, score, cosine, held / total, held / self._idf(1), exact)
+
+    def _in_named_files(self, text: str) -> list[int]:
+        """The passages of the files that `text` names."""
+        return [
+            int(start) + number
+            for pack, start in zip(self.packs, self.starts, strict=False)
+            for file in words.named_files(text, pack.files)
+            for number in pack.passages_of(file)
+        ]
 
     def _exactly(self, string: str) -> list[int]:
         indices, frequencies = self._occurrences(string)

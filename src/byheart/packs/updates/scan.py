@@ -8,7 +8,7 @@ from pathlib import Path
 from byheart.packs.documents import Document, UnreadableError, check_pack_size
 from byheart.packs.manifest import FileState, Manifest, checksum, enclosing, stamp
 from byheart.packs.parsing.folders import content, list_files
-from byheart.packs.parsing.readers import read_bytes
+from byheart.packs.parsing.readers import READERS_VERSION, read_bytes
 
 _MISSING = "it is missing. Bring it back, or remove it with `byheart packs forget`."
 _EMPTY = "the folder has no files. Mount it, or remove it with `byheart packs forget`."
@@ -31,8 +31,11 @@ class Scan:
 class Scanner:
     """Scans paths. It remembers what it has parsed, since a scan is made again when another writer gets ahead."""
 
-    def __init__(self, progress: Callable[[int, int], None] | None = None) -> None:
-        self._progress = progress
+    def __init__(
+        self, progress: Callable[[int, int], None] | None = None, check: Callable[[], None] | None = None
+    ) -> None:
+        """Make a scanner. `progress` is told the files done and their total. It and `check` stop a scan by raising."""
+        self._progress, self._check = progress, check
         self._parsed: dict[tuple[str, str], Document] = {}
 
     def scan(self, given: Sequence[str], manifest: Manifest, *, reparse: bool = False) -> Scan:
@@ -68,7 +71,8 @@ class Scanner:
         return scan
 
     def _open(self, path: str, known: FileState | None, scan: Scan, reparse: bool) -> None:
-        state = FileState(known.file if known else "", -1, stamp(path), "")
+        state = FileState(known.file if known else "", -1, stamp(path), "", readers=READERS_VERSION)
+        reparse = reparse or bool(known and known.readers != READERS_VERSION)
         try:
             if known and not reparse and state.stamp and state.stamp == known.stamp:
                 state = known
@@ -92,7 +96,7 @@ class Scanner:
 
     def _parse(self, path: str, data: bytes, digest: str) -> Document:
         if (path, digest) not in self._parsed:
-            self._parsed[path, digest] = read_bytes(os.path.basename(path), data)
+            self._parsed[path, digest] = read_bytes(os.path.basename(path), data, self._check)
         return self._parsed[path, digest]
 
 
