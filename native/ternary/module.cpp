@@ -60,7 +60,7 @@ void score(const Operations& self, Array<const int16_t, 2> weights, Array<const 
 
 NB_MODULE(_ternary, m) {
   nb::set_leak_warnings(false);  // a daemon thread may still hold a matrix at exit
-  m.attr("CREW") = nb::make_tuple(uintptr_t(&WorkerPool::parallel), uintptr_t(&WorkerPool::thread),
+  m.attr("WORKER_POOL") = nb::make_tuple(uintptr_t(&WorkerPool::parallel), uintptr_t(&WorkerPool::thread),
                                   uintptr_t(&WorkerPool::threads));
 
   nb::class_<Matrix>(m, "Matrix")

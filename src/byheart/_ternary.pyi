@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
 
-CREW: tuple[int, int, int]  # the entry points of the worker pool, which pages.Attention takes in place of OpenMP's
+WORKER_POOL: tuple[int, int, int]  # the entry points of the worker pool, which pages.Attention takes in place of OpenMP's
 
 class Matrix:
     rows: int

@@ -10,7 +10,7 @@ from byheart.engines.base import Step
 from byheart.engines.llamacpp.decoder import Decoder
 from byheart.engines.llamacpp.weights import Weights
 from byheart.errors import InputError, StoreError, WindowError
-from byheart.store.folder import Folder
+from byheart.store.folder import SegmentFolder
 from tests import tiny
 from tests.rig import PAGE, assert_alike, distance, manual, prose, topic
 
@@ -200,7 +200,7 @@ def test_warming_states_its_cost_and_goes_on_after_an_interruption(start):
 def test_warming_refuses_what_cannot_fit(start, monkeypatch, short):
     rig = start(quota=200_000 if short == "quota" else None)
     rig.read("pack", LARGE)
-    monkeypatch.setattr(Folder, "free_bytes", lambda _: 200_000 if short == "disk" else 10**9)
+    monkeypatch.setattr(SegmentFolder, "free_bytes", lambda _: 200_000 if short == "disk" else 10**9)
     with pytest.raises(StoreError, match=f"need .* the {short}"):
         rig.warm("pack")
     assert rig.computed == 0

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 from numpy.typing import NDArray
 
-from byheart._ternary import CREW
+from byheart._ternary import WORKER_POOL
 from byheart.engines.base import Adapter, Logits, PagedEngine, Step, Tokenizer
 from byheart.engines.ternary.checkpoint import Floats
 from byheart.engines.ternary.network import Mixer, Network
@@ -35,7 +35,7 @@ class LlamaEngine(PagedEngine):
         self.kernels = choose_kernels(settings.kernels)
         self._frequencies = config.rope_theta ** (-np.arange(0, size, 2) / size)
         self._rope = Rope(self._frequencies.tolist(), False)  # the network has put each pair side by side
-        self._attention = Attention(self.kernels, settings.threads, CREW)
+        self._attention = Attention(self.kernels, settings.threads, WORKER_POOL)
 
     def run(self, steps: Sequence[Step]) -> list[Logits | None]:
         if adapter := steps[0].adapter:
