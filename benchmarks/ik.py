@@ -32,13 +32,15 @@ def _rows(program: Path, model: Path, window: int, batch: int, decoded: int) -> 
     """At each depth it decodes, and then reads a batch."""
     sizes = ["-c", window, "-ub", batch, "-n", decoded, "-t", THREADS]
     command = [program.absolute(), "-m", model, *SETTING.split(), *map(str, sizes), "--output-format", "jsonl"]
-    # It leaves a log in its working folder.
+    # It leaves a log in its working folder. It also rounds its window up, and fails on a last batch that does not fit.
     done = subprocess.run(
         [*command, "--warmup-batch"],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        check=True,
         text=True,
         cwd=gettempdir(),
     )
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"n_kv_max"')]
+    rows = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"n_kv_max"')]
+    if len(rows) < window // batch:
+        raise SystemExit(f"{program} failed: {done.stdout[-500:]}")
+    return rows
