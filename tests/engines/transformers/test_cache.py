@@ -123,3 +123,10 @@ def test_a_change_of_rope_within_a_cache_is_refused(folder_of):
         model(TOKENS[:, 200:], cache=filled(model, tokens=200))
     with pytest.raises(InputError, match="LongRoPE"):
         generate(model, cache=filled(model, tokens=200))
+
+
+def test_default_pages_are_wider_than_those_that_sway_decisions(llama, tmp_path):
+    for pages in ("k5v4", "default", "k6v5"):
+        filled(llama, pages).save(tmp_path / pages)
+    narrow, default, wide = ((tmp_path / pages).stat().st_size for pages in ("k5v4", "default", "k6v5"))
+    assert narrow < wide <= default

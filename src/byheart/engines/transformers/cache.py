@@ -5,6 +5,7 @@ import json
 import math
 import os
 import weakref
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -19,6 +20,7 @@ from byheart.engines.transformers.probe import Layout, probe
 from byheart.errors import InputError, ModelError
 from byheart.files import replacing
 from byheart.pages import LAYOUT_VERSION, KVBlock, PageFormat
+from byheart.pages.allocation import allocate_evenly
 from byheart.store import BlockHash, DamagedError, Segment, segments
 
 SAMPLES = 64  # of each weight tensor, for a model's fingerprint
@@ -37,10 +39,11 @@ class PageCache(KeylessCache):
 
     def __init__(self, model: Any, pages: str = "default") -> None:
         super().__init__(model.config)
-        self._model, self._format, self._pages = model, pages, PageFormat.parse(pages)
+        self._model, self._format = model, pages
         self._config = model.config.get_text_config(decoder=True)
         self._require_attention()
         self._layout = _layout(model)
+        self._pages = _page_format(pages, self._layout)
         self._attention = PagedAttention(self._layout, model.device, None, torch.get_num_threads())
         self._context = self._attention.new_context(self._pages)
         self._first_layer = next(at for at, layer in enumerate(self.layers) if isinstance(layer, CacheLayerMixin))
@@ -148,6 +151,12 @@ class PageCache(KeylessCache):
     def _require_whole(self) -> None:
         if self._attention.layers_left:
             raise InputError("A call of the model was interrupted while it wrote to this cache. Make a new one.")
+
+
+def _page_format(text: str, layout: Layout) -> PageFormat:
+    """A cache has no tokenizer to probe the heads with, so a profile gives them all the same, wider pages."""
+    pages = PageFormat.parse(text)
+    return replace(pages, selector=allocate_evenly(layout.shape, pages.profile)) if pages.profile else pages
 
 
 def _layout(model: Any) -> Layout:
