@@ -142,3 +142,12 @@ def test_a_chat_that_fills_the_window_goes_on_and_says_so(chat, home):
     save_chat(home, Chat("talk", messages=[message for n in range(40) for message in turn(f"{n} " * 30)]))
     assert "turns left the prompt" in chat().err
     assert len(questions(home)) == 41
+
+
+def test_a_chat_keeps_its_packs_whole_until_it_is_given_others(run, chat, home, tmp_path):
+    (tmp_path / "notes.md").write_text("The door code is 4711.")
+    for name in ("one", "two"):
+        assert run("read", name, tmp_path / "notes.md").status == 0
+    for flags, whole in [(("-p", "one", "--whole"), True), ((), True), (("-p", "one"), True), (("-p", "two"), False)]:
+        chat(*flags)
+        assert Chats(home).open("talk").whole is whole

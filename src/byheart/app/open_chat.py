@@ -14,7 +14,7 @@ from byheart.packs.documents import numbered
 from byheart.store import Chat, Chats, Store
 
 _PLACES = ("source_lines", "page_starts", "regions")
-_CHOICES = ("model", "role", "system", "packs", "memory")
+_CHOICES = ("model", "role", "system", "packs", "whole", "memory")
 
 
 class OpenChat:

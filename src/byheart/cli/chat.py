@@ -47,7 +47,9 @@ def chat(
     if opened.exists:
         tell(f"Going on with {talk.name!r}, after {len(talk.messages)} messages.")
     talk.system = talk.system if context.system is None else context.system
-    talk.packs = context.packs or talk.packs
+    if context.packs and context.packs != talk.packs:
+        talk.packs, talk.whole = context.packs, False
+    talk.whole = context.whole or talk.whole
     if context.files:
         documents, skipped = read_by_path(context.files)
         opened.attach(documents)
@@ -67,7 +69,7 @@ def chat(
             host.resolver.adapter(setup, download=True)  # as is a memory or adapter that does not fit
             with host.runner(setup):
                 talk.model = str(parse_name(setup.settings.model))
-        said, saved = _converse(host, opened, {"whole": context.whole, **vars(sampling)}, as_json)
+        said, saved = _converse(host, opened, {"whole": talk.whole, **vars(sampling)}, as_json)
         # Only now, since each turn reads the ones before it, and would otherwise learn them twice.
         if keep and said:
             keep(said)

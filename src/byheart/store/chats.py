@@ -10,7 +10,7 @@ from typing import Any
 from byheart.errors import NotFoundError, StoreError
 from byheart.files import file_stem, locked, remove_temporaries, replacing
 
-VERSION = 3  # a chat of version 2 has no `places`, and one of version 1 no `paths` either
+VERSION = 3  # a chat of version 2 has no `places` or `whole`, and one of version 1 no `paths` either
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Chat:
     memory: str | None = None
     paths: dict[str, str] = field(default_factory=dict)  # the name in `files` of each absolute path
     places: dict[str, dict[str, Any]] = field(default_factory=dict)  # the pages, sheets and rows of each of `files`
+    whole: bool = False  # whether all of the packs' text is attached
 
 
 class Chats:
@@ -94,6 +95,7 @@ def _checked(chat: Chat) -> Chat:
     if (
         {type(chat.packs), type(chat.messages)} != {list}
         or type(chat.places) is not dict
+        or type(chat.whole) is not bool
         or not all(isinstance(text, str) for text in texts)
     ):
         raise ValueError("a field has the wrong type")
