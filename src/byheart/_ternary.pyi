@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
 
-WORKER_POOL: tuple[int, int, int]  # the entry points of the worker pool, which pages.Attention takes in place of OpenMP's
+WORKER_POOL: tuple[int, int, int]  # its entry points, which pages.Attention takes in place of those of OpenMP
 
 class Matrix:
     rows: int

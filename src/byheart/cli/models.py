@@ -30,7 +30,7 @@ def calibrate(
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a model's page selector, for --pages quality and small, and show what it gains."""
+    """Train a model's page selector, which chooses each page's widths, and show what it gains."""
     from byheart.jobs.calibration import job
     from byheart.settings import load_settings
 
