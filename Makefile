@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# llama-cpp-python compiles on install. Its vision library is not needed.
-INSTALL := CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# llama-cpp-python compiles on install. Its vision and common libraries are not needed.
+LLAMA_ARGS := -DLLAVA_BUILD=OFF '-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/native/llamacpp/skip_common.cmake'
+INSTALL := CMAKE_ARGS="$(LLAMA_ARGS) $(CMAKE_ARGS)" $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # A request's path on tiny models, and the checks of the whole tree. They leave out real weights, PyTorch and compilers.
 QUICK := tests/chat tests/kvcache tests/packs tests/pages tests/runtime tests/store \
