@@ -3,6 +3,7 @@ BIN := .venv/bin
 # llama-cpp-python compiles on install. Its vision and common libraries are not needed.
 LLAMA_ARGS := -DLLAVA_BUILD=OFF '-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/native/llamacpp/skip_common.cmake'
 INSTALL := CMAKE_ARGS="$(LLAMA_ARGS) $(CMAKE_ARGS)" $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadgroup
 
 # A request's path on tiny models, and the checks of the whole tree. They leave out real weights, PyTorch and compilers.
 QUICK := tests/chat tests/kvcache tests/packs tests/pages tests/runtime tests/store \
@@ -19,10 +20,10 @@ demo: .venv/installed
 	@$(BIN)/python examples/demo.py
 
 quick: .venv/tools
-	$(BIN)/python -m pytest --quiet $(QUICK)
+	$(PYTEST) --quiet $(QUICK)
 
 test: .venv/tools
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 lint: .venv/tools
 	$(BIN)/ruff check .

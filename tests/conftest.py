@@ -3,6 +3,7 @@ import itertools
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Without a GPU the Triton kernels are tested in its interpreter, which is chosen as Triton is first imported.
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run, each folder's tests stay in one process, which builds their models and kernels once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.relative_to(Path(__file__).parent).parts[0]))
 
 
 @pytest.fixture(scope="session")
