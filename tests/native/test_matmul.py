@@ -96,10 +96,12 @@ def test_extremes_do_not_overflow(driver, random, kind, tokens):
     if kind == Type.Q6_K:
         weights.blocks[0, :, 192:208] = 127
     inputs = np.ones((tokens, 512)) * (-1) ** np.arange(tokens)[:, None]
+    # Wide weights are rounded to 12 bits of their chunk's largest, and here every one of them errs the same way.
+    rounding = 2**-12 if kind in WIDE else 1e-5
     for scale in (1, -65504, 2**-24):
         weights.set_scales(np.array(scale))
         expected = inputs @ weights.numbers.T
-        np.testing.assert_allclose(multiply(driver, weights, inputs), expected, 5e-4, 1e-5 * abs(expected).max())
+        np.testing.assert_allclose(multiply(driver, weights, inputs), expected, 5e-4, rounding * abs(expected).max())
 
 
 @every_type

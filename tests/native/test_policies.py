@@ -74,7 +74,8 @@ def test_the_selector_takes_each_side_s_likeliest_width(driver, random):
             keys, values = (side[layer, 32 * slot : 32 * slot + 32, head] for side in (run.keys, run.values))
             features = [[np.log2(1 + slot / 2), *statistics(lines)] for lines in (keys.T, rotate(values))]
             likeliest = (biases[layer, head] + np.einsum("swf,sf->sw", weights, features)).argmax(1)
-            assert [page.keys.bits, page.values.bits] == [WIDTHS[index] for index in likeliest]
+            least = 8 if slot == 3 else 0  # that block was closed short
+            assert [page.keys.bits, page.values.bits] == [max(WIDTHS[index], least) for index in likeliest]
             chosen |= set(likeliest)
     assert len(chosen) > 3
     check(Run(random, context, 2, group=2), tolerance=ROUNDED)
