@@ -118,6 +118,7 @@ def _settings(arch, layers, heads, kv_heads, head_size, window):
     return settings | {
         "gemma2": sliding | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 30.0},
         "gemma3": sliding,
+        "mistral3": {"attention.temperature_scale": 0.1},  # so llama.cpp multiplies the queries after RoPE
         "qwen35": {
             **recurrent,
             "ssm.inner_size": heads * head_size,

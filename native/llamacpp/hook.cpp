@@ -24,13 +24,19 @@ void rewrite(Tensor& node, ggml::Custom custom) {
   memcpy(node.op_params, &custom, sizeof custom);
 }
 
-// The node that last changed the queries, looking through views and through scaling by a number.
+// The node that last changed the queries, looking through views and through scaling a whole head by one number.
 const Tensor* origin_of(const Tensor* node) {
   while (node->op == ggml::VIEW || node->op == ggml::PERMUTE || node->op == ggml::RESHAPE || node->op == ggml::CONT ||
-         node->op == ggml::SCALE) {
+         node->op == ggml::SCALE || (node->op == ggml::MUL && node->src[1]->ne[0] == 1)) {
     node = node->src[0];
   }
   return node;
+}
+
+// Whether there is a ROPE node between the projection of the queries and `node`.
+bool follows_rope(const Tensor* node) {
+  if (!node || node->op == ggml::MUL_MAT) return false;
+  return node->op == ggml::ROPE || std::any_of(std::begin(node->src), std::end(node->src), follows_rope);
 }
 
 // The angles that ggml's ROPE node turns by, without YaRN's magnitude: queries and keys already carry that.
@@ -149,8 +155,10 @@ void Hook::probe(const Tensor& node) {
   else if (shape.layers && (!(seen == shape) || seen_group != group)) refusal = "its layers' heads differ in shape";
   shape = seen, group = seen_group;
   visible.push_back(refusal.empty() ? visible_in(*node.src[3]) : 0), windows.push_back(0);
-  // A layer with no ROPE node is taken to have no positions. The self-check finds out if that is wrong.
-  std::optional<Rope> rope = origin.op == ggml::ROPE ? rope_of(origin) : Rope{};
+  // A layer with no ROPE node has no positions. One that changes its queries after that node cannot be moved.
+  std::optional<Rope> rope;
+  if (origin.op == ggml::ROPE) rope = rope_of(origin);
+  else if (!follows_rope(&origin)) rope = Rope{};
   movable &= rope && 2 * rope->frequencies.size() <= size_t(shape.dim);
   sites_.push_back({this, shape.layers++, float_param(node, 0), float_param(node, 2), movable ? *rope : Rope{}});
 }

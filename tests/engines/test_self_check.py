@@ -48,6 +48,7 @@ def test_every_architecture_passes_with_room_to_spare(check, tmp_path, arch):
     report, errors = check(tiny.gguf(tmp_path / "model.gguf", arch=arch, weights="q8_0", layers=4))
     recurrent = arch in ("qwen35", "lfm2")
     assert (report["refusal"], report["movable"]) == ("", not recurrent)
+    assert recurrent or [len(frequencies) for frequencies, _ in report["ropes"]] == [16] * 4
     assert report["shape"] == [2 if recurrent else 4, 2, 32]
     assert report["windows"] == ([tiny.SLIDING_WINDOW, 0] * 2 if "gemma" in arch else [0] * report["shape"][0])
     assert max(errors) < self_check.TOLERANCE * 0.75
