@@ -18,7 +18,7 @@ ROWS = {
     "passage": "first token from stored passages, s",
     "new passage": "first token from passages not yet read, s",
 }
-PLOTTED = {"read": "reading", "decode": "decoding", "first": "first token", "passage": "passages"}
+PLOTTED = {"read": "prefill", "decode": "decoding", "first": "first token", "passage": "passages"}
 
 
 def figure(case: Case, who: str, row: str) -> float | None:
@@ -58,6 +58,5 @@ def plot(cases: list[Case]) -> str:
         if (times := gain(case, peer, row))
     ]
     depths = " and ".join(dict.fromkeys(f"{round(case['tokens'], -3):,}" for case in cases))
-    return plots.ranges(
-        f"byheart against its peers, at about {depths} tokens", plots.Axis("times as fast; the peer is 1"), bars
-    )
+    title = f"byheart against its peers, at about {depths} tokens"
+    return plots.ranges(title, plots.Axis("times as fast; the peer is 1"), bars, longest_label=50)

@@ -79,9 +79,11 @@ def curves(title: str, across: Axis, up: Axis, series: Sequence[Series]) -> str:
     return _svg(title, bottom + 58 + len(series) * _LINE, parts)
 
 
-def ranges(title: str, axis: Axis, estimates: Sequence[tuple[str, Interval]]) -> str:
+def ranges(
+    title: str, axis: Axis, estimates: Sequence[tuple[str, Interval]], longest_label: int = _LONGEST_LABEL
+) -> str:
     """Plot a line for each label, with its value and interval."""
-    labels = [_short(label) for label, _ in estimates]
+    labels = [_short(label, longest_label) for label, _ in estimates]
     left, top = round(24 + _LETTER * max(map(len, labels))), 40
     bottom = top + 26 * len(estimates)
     x = _Scale(axis, [end for _, estimate in estimates for end in _ends(estimate)], left, WIDTH - 28)
