@@ -11,7 +11,7 @@ from benchmarks.peer import BATCH, Cost
 SETTING = "-ctk q8_0 -ctv q8_0 -rtr"  # its fastest; flash attention and fused experts are its defaults
 
 
-def sweep(program: Path, model: Path, tokens: int, decoded: int = 8) -> tuple[dict[str, float], list[Cost]]:
+def sweep(program: Path, model: Path, tokens: int, decoded: int = 16) -> tuple[dict[str, float], list[Cost]]:
     """The seconds that reading `tokens` takes, with no saving, and the tokens decoded in a second after them.
 
     Decoding is the better of its last two depths, so that one slow moment does not count against it. Each depth's own

@@ -35,7 +35,8 @@ def gain(case: Case, peer: str, row: str) -> float | None:
 
 
 def print_case(case: Case) -> None:
-    print(f"{case['model']}, {case['tokens']:,} tokens, a question of {case['question']}; stock: {case['settings']}\n")
+    print(f"\n{case['model']}, {case['tokens']:,} tokens, a question of {case['question']}")
+    print(f"pages: {case['pages']}; stock: {case['settings']}\n")
     rows = []
     for row, label in ROWS.items():
         if ours := figure(case, "our", row):
@@ -63,13 +64,12 @@ def plot(cases: list[Case]) -> str:
     return plots.ranges(title, plots.Axis("times as fast; the peer is 1"), bars, longest_label=50)
 
 
-def plot_costs(case: Case, work: str) -> str:
+def plot_costs(costs: dict[str, list[Cost]], model: str, work: str) -> str:
     """`work` is prefill or decoding. Of a long sweep, about nine depths are shown."""
     series = []
-    for name in sorted(case["costs"]):
-        costs = sorted(Cost(*cost) for cost in case["costs"][name])
-        shown = costs[:: -max(len(costs) // 9, 1)]
+    for name, sweep in sorted(costs.items()):
+        shown = sorted(sweep)[:: -max(len(sweep) // 9, 1)]
         points = [plots.Point(cost.depth, Interval(1000 * getattr(cost, work))) for cost in shown]
         series.append(plots.Series(name, points))
-    title = f"The cost of {work}, for {case['model']}"
+    title = f"The cost of {work}, for {model}"
     return plots.curves(title, plots.Axis("tokens before it"), plots.Axis("milliseconds a token"), series)
