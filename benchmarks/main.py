@@ -78,7 +78,9 @@ class Ours:
     def answer(self, stored: int) -> None:
         asking = ("ask", QUESTION, "-p", "notes", "--whole", "--no-store", "--max-tokens")
         result = self.run(*asking, DECODED + 1)
-        assert result["usage"]["cached_tokens"] == stored and result["usage"]["completion_tokens"] > 16
+        assert result["usage"]["cached_tokens"] == stored
+        if result["usage"]["completion_tokens"] <= DECODED // 2:
+            raise SystemExit("The answer is too short to time its decoding. Try a longer text, with --tokens.")
         self.add_wait("first", result)
         self.samples.add("our decode", result["timings"]["tokens_per_second"])
         self.samples.add("our peak", result["peak_bytes"])
@@ -192,6 +194,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="where to draw the kept cases, such as docs/speed.svg")
     parser.add_argument("--depths", type=Path, help="a folder for plots of a token's cost against its depth")
     arguments = parser.parse_args()
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1.")
     os.environ["BYHEART_DRAFTS"] = "false"  # benchmarks.drafts measures those
     path, name = model_path(arguments.model), Path(arguments.model).name
     with ExitStack() as homes:
