@@ -8,6 +8,7 @@ model: the rest of it then runs on a thread of its own, where it may block.
 
 import queue
 import threading
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
@@ -70,6 +71,7 @@ class Job:
 
     def end(self, cause: Exception) -> None:
         """Tell how its work has ended."""
+        traceback.clear_frames(cause.__traceback__)  # whoever keeps the error would otherwise keep the request's pages
         with suppress(Exception):  # a listener that has gone must not take the thread with it
             self._tell(None if isinstance(cause, StopIteration | Cancelled) else cause)
 

@@ -15,6 +15,7 @@ from byheart.kvcache.checkpoints import Checkpoints, state_hash
 from byheart.kvcache.hashing import as_imported, extend_key, hash_blocks, hash_chunk
 from byheart.kvcache.plan import Plan
 from byheart.kvcache.session import CacheSession
+from byheart.kvcache.splice.placement import Placement
 from byheart.kvcache.splice.recipes import Recipes
 from byheart.kvcache.splice.splicer import LEAST_TOKENS, Splicer, Splicing, Target
 from byheart.pages import Context, KVBlock, PageFormat
@@ -57,7 +58,7 @@ class PagedKVCache(KVCache):
         self._context = engine.new_context(pages)
         self._tail: tuple[bytes, list[int], Tags] | None = None  # the prompt's short last page, and its key
         self._splicing = splicing if engine.movable and not engine.recurrent else None
-        self._splicer: Splicer | None = None
+        self._placement: Placement | None = None
         self._prompt_tokens = 0
         self._closed = False  # whether the answer's short last page is to be stored too
         self._goes_on = False  # whether a next turn is expected
@@ -97,8 +98,8 @@ class PagedKVCache(KVCache):
         is_full = len(last.tokens) == self._pages.size
         self._tail = (last.key, [], tags) if is_full else (keys[-2], last.tokens, tags)
         self._prompt_tokens = context.length
-        if self._splicer:
-            self._splicer.note(plan.hashes if is_full else plan.hashes[:-1])
+        if self._placement:
+            self._placement.note(plan.hashes if is_full else plan.hashes[:-1])
         assert logits is not None
         return logits
 
@@ -114,13 +115,15 @@ class PagedKVCache(KVCache):
         cover = functools.partial(self._cover, context)
         target = Target(context, self._blocks, self.session, tags, cover, lambda tokens: self._count(cached=tokens))
         recipes = Recipes(self.session, self._memory, key, self._pages.size)
-        self._splicer = splicer = Splicer(self._splicing, target, recipes, key, tokens, protected)
+        # The splicer refers to this cache. Kept here, it would form a cycle that holds the pages past the request.
+        splicer = Splicer(self._splicing, target, recipes, key, tokens, protected)
+        self._placement = placement = splicer.placement
         try:
-            yield from self._turn(splicer.exact)
-            key, rest = yield from splicer.place()
-            return key, rest, splicer.tags
+            yield from self._turn(placement.exact)
+            rest = yield from splicer.place()
+            return placement.key, rest, placement.tags
         finally:
-            self.moves = splicer.moves()
+            self.moves = placement.moves()
 
     def prefill_chunk(self, prefix: list[int], part: Part) -> Work[None]:
         yield from self._prefill_apart(prefix, part)
@@ -153,9 +156,9 @@ class PagedKVCache(KVCache):
             first_slot = self._context.slots - len(hashes)
             sealed = [block_hash for block_hash in hashes if self._closed or len(block_hash.tokens) == self._pages.size]
             self._blocks.insert(self._context, first_slot, sealed, tags)
-            if self._splicer:
-                self._splicer.note(sealed)
-                self._splicer.save()
+            if self._placement:
+                self._placement.note(sealed)
+                self._placement.save()
             if self._checkpoints and self._goes_on:
                 state = self._engine.save_state(self._context) if len(sealed) == len(hashes) else self._border
                 # A template may drop an answer's reasoning, so a chat holds this only once a turn has used it.

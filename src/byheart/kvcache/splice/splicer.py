@@ -12,16 +12,16 @@ from itertools import groupby, takewhile
 
 from byheart.chat.turns import Turns
 from byheart.kvcache.blocks import BlockManager
-from byheart.kvcache.hashing import extend_key, hash_blocks
 from byheart.kvcache.plan import Plan
 from byheart.kvcache.session import CacheSession
 from byheart.kvcache.splice.alignment import common_length
 from byheart.kvcache.splice.drift import Distances, Rows, drift, is_pervasive, is_slight
+from byheart.kvcache.splice.placement import Placement
 from byheart.kvcache.splice.recipes import Placed, Recipe, Recipes
 from byheart.kvcache.splice.runs import SharedRun, choose, find_runs, word_places
 from byheart.kvcache.splice.words import Vocabulary
 from byheart.pages import Context, PageFormat
-from byheart.store import BlockHash, Tags
+from byheart.store import Tags
 from byheart.work import Work
 
 LEAST_TOKENS = 256  # a shorter text is read whole, and gets no recipe
@@ -60,59 +60,38 @@ class Splicer:
     ) -> None:
         """`key` stands for all that the context has. A saved chat's messages start at `protected`."""
         self._splicing, self._target, self._recipes = splicing, target, recipes
-        self._key, self._tokens, self._protected = key, tokens, protected
+        self._tokens, self._protected = tokens, protected
         self._size = splicing.pages.size
         self._origin, self._first_slot = target.context.length, target.context.slots
-        self._placed: list[Placed] = []
         self._missed = False  # whether text that is gone has turned out to bear on all that follows
-        self.tags = target.tags  # of what is read from here on
-        self.exact = self._plan(len(tokens)).hashes  # as they would be with nothing moved
+        exact = Plan().extend(key, self._split(0, len(tokens)), self._size, target.tags)
+        self.placement = Placement(recipes, exact, self._origin, key, target.tags)
 
-    def place(self) -> Work[tuple[bytes, list[list[int]]]]:
-        """Attach what is stored, reading the gaps. Returns the key so far, and the parts that are left to follow it."""
-        stored = self._stored_length()
-        own = self._recipes.own(self.exact)
+    def place(self) -> Work[list[list[int]]]:
+        """Attach what is stored, reading the gaps. Returns the parts that are left to follow it."""
+        exact, stored = self.placement.exact, self._stored_length()
+        own = self._recipes.own(exact)
         shared = self._shared(own) if own else []
         if shared and all(self._target.blocks.has([placed.block for placed in shared])):
             yield from self._attach(shared)
         elif len(self._tokens) - stored > self._size:
-            shared = max(map(self._shared, self._recipes.continued(self.exact)), key=len, default=[])
+            shared = max(map(self._shared, self._recipes.continued(exact)), key=len, default=[])
             if (shared := self._stored(shared)) and shared[-1].end > stored:
                 yield from self._attach(shared)
             for run, choices in groupby(self._choose(max(stored, self._end)), lambda choice: choice[0]):
                 if not (run.removed and self._missed):
                     yield from self._splice(run, [placed for _, placed in choices])
-        return self._key, self._split(len(self._tokens))
-
-    def note(self, blocks: Iterable[BlockHash]) -> None:
-        """Take note of blocks that have followed exactly."""
-        for block in blocks:
-            self._placed.append(Placed(block, self._end, len(block.tokens), self._end, moved=False))
-            self._key = block.key
-
-    def save(self) -> None:
-        self._recipes.save(Recipe(self._placed), self.exact, self.tags)
-
-    def moves(self) -> list[dict[str, int]]:
-        """Describe the stretches whose pages were read behind other text."""
-        moves: list[dict[str, int]] = []
-        for placed in filter(lambda placed: placed.moved, self._placed):
-            start, shift = self._origin + placed.start, placed.start - placed.read_at
-            if moves and (moves[-1]["start"] + moves[-1]["tokens"], moves[-1]["shift"]) == (start, shift):
-                moves[-1]["tokens"] += placed.length
-            else:
-                moves.append({"start": start, "tokens": placed.length, "shift": shift})
-        return moves
+        return self._split(self._end, len(self._tokens))
 
     @property
     def _end(self) -> int:
-        return self._placed[-1].end if self._placed else 0
+        return self.placement.end
 
     def _stored_length(self) -> int:
         """Where the last block ends that is stored just as this prompt would read it."""
-        found = self._target.blocks.has(self.exact[:-1])
+        found = self._target.blocks.has(self.placement.exact[:-1])
         count = max((at for at, stored in enumerate(found, 1) if stored), default=0)
-        return sum(len(block.tokens) for block in self.exact[:count])
+        return sum(len(block.tokens) for block in self.placement.exact[:count])
 
     def _shared(self, recipe: Recipe) -> list[Placed]:
         """The blocks that a recipe starts with in common with the prompt, whose last token is always read."""
@@ -188,7 +167,7 @@ class Splicer:
                 return []
             fresh = [
                 (self._target.context.sealed(slot), _rows(placed, start, end))
-                for slot, placed in enumerate(self._placed, self._first_slot)
+                for slot, placed in enumerate(self.placement.blocks, self._first_slot)
                 if placed.start < end and start < placed.end
             ]
             distances += drift(Rows.of([(found[0], _rows(old, start, end))]), Rows.of(fresh))
@@ -196,7 +175,7 @@ class Splicer:
 
     def _attach(self, blocks: Sequence[Placed]) -> Work[None]:
         """Attach blocks at their places. What lies between them, or turns out to be damaged, is read."""
-        target = self._target
+        target, placement = self._target, self.placement
         while blocks:
             yield from self._read(blocks[0].start)
             count = next((at for at in range(1, len(blocks)) if blocks[at].start > blocks[at - 1].end), len(blocks))
@@ -206,29 +185,21 @@ class Splicer:
             found = target.blocks.with_window(found, [each.length for each in blocks])
             for placed, block in zip(blocks, found, strict=False):
                 target.context.attach(block, placed.length, placed.start - placed.read_at)
-                key, tokens = placed.block
-                # Only a block that follows from our key keeps its own, so nothing after a moved one passes for exact.
-                follows = hash_blocks(self._key, tokens[: placed.length], self._size)[0].key == key
-                self._key = key if follows else extend_key(self._key, "spliced", key, str(placed.length))
-                self._placed.append(placed._replace(moved=not follows))
-            if moved := [each.block for each in self._placed[len(self._placed) - len(found) :] if each.moved]:
-                self.tags = target.session.derived(self.tags, moved)
+                placement.note_attached(placed, self._size)
+            if moved := [each.block for each in placement.blocks[len(placement.blocks) - len(found) :] if each.moved]:
+                placement.tags = target.session.derived(placement.tags, moved)
             target.count(sum(placed.length for placed in blocks[: len(found)]))
             blocks = blocks[min(len(found) + 1, count) :]
 
     def _read(self, end: int) -> Work[None]:
         if end > self._end:
-            plan = self._plan(end)
+            plan = Plan()
+            plan.extend(self.placement.key, self._split(self._end, end), self._size, self.placement.tags)
             yield from self._target.cover(plan)
-            self.note(plan.hashes)
+            self.placement.note(plan.hashes)
 
-    def _plan(self, end: int) -> Plan:
-        plan = Plan()
-        plan.extend(self._key, self._split(end), self._size, self.tags)
-        return plan
-
-    def _split(self, end: int) -> list[list[int]]:
-        return self._splicing.turns.split(self._tokens[self._end : end], opening=self._origin + self._end == 0)
+    def _split(self, start: int, end: int) -> list[list[int]]:
+        return self._splicing.turns.split(self._tokens[start:end], opening=self._origin + start == 0)
 
 
 def _rows(placed: Placed, start: int, end: int) -> slice:
