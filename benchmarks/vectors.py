@@ -1,21 +1,16 @@
-"""What the vectors of passages cost and find, by meaning alone, in English and across languages.
+"""What the vectors of passages cost and find, by meaning alone, in English and across languages."""
 
-usage: python -m benchmarks.vectors DATA [TRANSLATED]
-
-DATA is as for `benchmarks.search`. Each line of TRANSLATED, by default DATA's `xquad/translated.tsv`, has the number
-of a question, counted from 0, a language and the question in that language, with tabs between them. Settings were
-chosen on its first, third and further odd lines, so the others are reported apart.
-"""
-
+import argparse
 import json
-import sys
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import processor
+from benchmarks import common
 from byheart.packs import Document, PackStore, embed, read_paths
 from byheart.packs.search.multilingual import (
     MULTILINGUAL,
@@ -28,6 +23,8 @@ from byheart.packs.search.similarity import similarities
 
 BULK_CHARACTERS = 100_000
 RERANKED = 6
+LANGUAGES = ("ar", "de", "el", "es", "hi", "ro", "ru", "th", "tr", "vi", "zh")
+TRANSLATED_EVERY = 3  # of the English questions
 
 
 def timed(function, *arguments):
@@ -48,7 +45,21 @@ def reranked(question, cosines, texts):
     return scores
 
 
-def rows(data, translated, pack_store):
+def questions_by_id(xquad: Path, language: str) -> dict[str, str]:
+    articles = json.loads((xquad / f"xquad.{language}.json").read_bytes())["data"]
+    paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
+    return {each["id"]: each["question"].strip() for paragraph in paragraphs for each in paragraph["qas"]}
+
+
+def translations(xquad: Path, english: Sequence[str]) -> Iterator[str]:
+    """XQuAD's own translation of each question, into each of its languages in turn."""
+    ids = {question: name for name, question in questions_by_id(xquad, "en").items()}
+    languages = [questions_by_id(xquad, language) for language in LANGUAGES]
+    for question, language in zip(english, cycle(languages)):
+        yield language[ids[question.strip()]]
+
+
+def rows(data, xquad, pack_store):
     documents, _ = read_paths([data / "xquad" / "articles"])
     bulk = (data / "wikitext" / "valid.txt").read_text("utf-8")[:BULK_CHARACTERS]
     documents.append(Document.from_text("bulk.txt", bulk))
@@ -65,7 +76,7 @@ def rows(data, translated, pack_store):
             f"{spent / pack.characters * 1e6:.1f} ({spent / seconds:.1f}×)",
         )
 
-    questions = [json.loads(line) for line in (data / "xquad" / "questions.jsonl").read_bytes().splitlines()]
+    questions = common.questions(data)
     gold = np.array(
         [[p.file == q["file"] and p.first_line <= q["line"] <= p.last_line for p in passages] for q in questions]
     )
@@ -73,24 +84,25 @@ def rows(data, translated, pack_store):
     yield f"{len(asked)} English questions", accuracy(np.array([similarities([pack], q) for q in asked]), gold)
     yield "the same, with passages embedded whole", accuracy(embed(asked) @ whole.T, gold)
 
-    lines = [line.split("\t") for line in translated.read_text("utf-8").splitlines()]
-    for name, half in ("seen", lines[::2]), ("unseen", lines[1::2]):
-        asked, right = [question for _, _, question in half], gold[[int(number) for number, _, _ in half]]
-        cosines = np.array([similarities([pack], question) for question in asked])
-        better = np.array([reranked(*each, texts) for each in zip(asked, cosines, strict=True)])
-        direct = np.array([centred(vector) for vector in embed_multilingual(asked)])
-        yield f"{len(half)} translated questions, {name}", accuracy(cosines, right)
-        yield "the same, reranked", accuracy(better, right)
-        yield "the same, by the English model alone", accuracy(embed(asked) @ whole.T, right)
-        yield "the same, by a second set of vectors", accuracy(direct @ second.T, right)
+    asked, right = list(translations(xquad, asked[::TRANSLATED_EVERY])), gold[::TRANSLATED_EVERY]
+    cosines = np.array([similarities([pack], question) for question in asked])
+    better = np.array([reranked(*each, texts) for each in zip(asked, cosines, strict=True)])
+    direct = np.array([centred(vector) for vector in embed_multilingual(asked)])
+    yield f"{len(asked)} translated questions", accuracy(cosines, right)
+    yield "the same, reranked", accuracy(better, right)
+    yield "the same, by the English model alone", accuracy(embed(asked) @ whole.T, right)
+    yield "the same, by a second set of vectors", accuracy(direct @ second.T, right)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds xquad/ and wikitext/")
+    parser.add_argument("xquad", type=Path, help="a checkout of google-deepmind/xquad, which has the translations")
+    arguments = parser.parse_args()
+    print(common.processor(), end="\n\n")
+    with tempfile.TemporaryDirectory() as home:
+        common.print_table(["", "measured"], rows(arguments.data, arguments.xquad, PackStore(Path(home))))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
-        sys.exit(__doc__)
-    data = Path(sys.argv[1])
-    translated = Path(sys.argv[2]) if sys.argv[2:] else data / "xquad" / "translated.tsv"
-    print(f"On {processor()}.\n\n| | measured |\n|---|---|")
-    with tempfile.TemporaryDirectory() as home:
-        for row in rows(data, translated, PackStore(Path(home))):
-            print("| " + " | ".join(row) + " |", flush=True)
+    main()
