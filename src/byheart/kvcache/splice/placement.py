@@ -1,6 +1,6 @@
 """The blocks that a prompt and its answer have been put together from so far, which become its recipe."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from byheart.kvcache.hashing import extend_key, hash_blocks
 from byheart.kvcache.splice.recipes import Placed, Recipe, Recipes
@@ -10,7 +10,7 @@ from byheart.store import BlockHash, Tags
 class Placement:
     """A splicer fills this, and the cache keeps it until the answer ends. Positions count from `origin`."""
 
-    def __init__(self, recipes: Recipes, exact: Sequence[BlockHash], origin: int, key: bytes, tags: Tags) -> None:
+    def __init__(self, recipes: Recipes, exact: list[BlockHash], origin: int, key: bytes, tags: Tags) -> None:
         """`exact` has the text's hashes as they would be with nothing moved. `key` stands for all before it."""
         self._recipes, self.exact, self.origin = recipes, exact, origin
         self.blocks: list[Placed] = []
