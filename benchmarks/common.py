@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from byheart import models
+from byheart.files import private_folder
 from byheart.jobs.compare import intervals, results
 from byheart.jobs.compare.tables import MEASURES
 from byheart.pages import choose_kernels
@@ -62,7 +63,7 @@ def scratch_home(kept: Path | None = None) -> Iterator[Path]:
         home = kept or Path(folder)
         if not (home / "models").exists():
             home.mkdir(parents=True, exist_ok=True)
-            (home / "models").symlink_to(load_settings().home / "models", target_is_directory=True)
+            (home / "models").symlink_to(private_folder(load_settings().home / "models"), target_is_directory=True)
         yield home
 
 
